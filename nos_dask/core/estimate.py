@@ -1,0 +1,115 @@
+"""From what the pass gathered to estimates and the three parts of their covariance."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nos_dask.core.draws import Sample
+from nos_dask.core.moments import Moments, add_cells, cells_of, meat
+from nos_dask.core.solver import solve, solve_rows
+
+# The nuisances' errors leave a bias that shrinks as the pilot grows. If it falls like r0^-alpha,
+# halving the pilot shifts the estimate by (2^alpha - 1) times the bias. Taking this multiple of
+# the shift as one standard error lets a 95% interval span the bias down to alpha = 0.42, below
+# the 0.5 that the theory assumes.
+SHIFT_MULTIPLE = 1.5
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that an estimate depends on. Lists of moments hold cell 0, then one cell a group."""
+
+    passes: list[list[Moments]]  # every scored row, once for each repeated split
+    pilot: list[Moments]  # cross-fitted pilot rows that the pass left out
+    halved: list[Moments]  # the scored rows again, with nuisances from half the training rows
+    gap: np.ndarray | None  # sums of squares of what halving changes in (e, w)
+    training_rows: int
+    sample: Sample | None = None
+
+    def every_row(self, repeat: int = 0) -> list[Moments]:
+        return add_cells(self.passes[repeat], self.pilot)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Coefficients, stacked over cells, and their covariance by cause."""
+
+    theta: np.ndarray
+    sampling: np.ndarray
+    data: np.ndarray
+    pilot: np.ndarray
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return self.sampling + self.data + self.pilot
+
+
+def from_every_row(evidence: Evidence, cells: slice, allowance: bool) -> Estimate:
+    """The scan or full estimate; with repeated splits, their median."""
+    thetas, covariances = [], []
+    for repeat in range(len(evidence.passes)):
+        moments = evidence.every_row(repeat)[cells]
+        solutions = [solve(cell) for cell in moments]
+        thetas.append(np.concatenate([s.theta for s in solutions]))
+        covariances.append(meat(moments, [s.influence for s in solutions]))
+    theta = np.median(thetas, axis=0)
+    # Chernozhukov et al. (2018, section 3.4). Medians are taken of the variances alone, since an
+    # entrywise median of matrices need not be positive definite.
+    spread = np.array([c + np.outer(t - theta, t - theta) for t, c in zip(thetas, covariances)])
+    data = spread.mean(axis=0)
+    scale = np.sqrt(np.median(spread.diagonal(axis1=1, axis2=2), axis=0) / data.diagonal())
+    data *= np.outer(scale, scale)
+    zero = np.zeros_like(data)
+    pilot = pilot_covariance(evidence, cells) if allowance and evidence.halved else zero
+    return Estimate(theta, zero, data, pilot)
+
+
+def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
+    """The subsample estimate (Algorithms 1, 2 and S1), with the unconditional variance."""
+    sample = evidence.sample
+    assert sample is not None
+    everything = evidence.every_row()
+    rows_by_cell = cells_of(sample.residuals, len(everything) - 1)[cells]
+    thetas, influences, draw_parts, data_parts = [], [], [], []
+    for rows, cell in zip(rows_by_cell, everything[cells]):
+        residuals, a = replace(sample.residuals.take(rows), cluster=None), sample.a[rows]
+        theta = solve_rows(residuals, cell.centre, a)
+        draw_parts.append(Moments.of(residuals, theta, a, sample.b_sampling[rows]))
+        data_parts.append(Moments.of(residuals, theta, a, a))
+        thetas.append(theta)
+        influences.append(solve(draw_parts[-1]).influence)
+    # A sample holds too few pairs from one cluster to measure their dependence; the pass saw all.
+    data = scan.data if everything[0].clusters else meat(data_parts, influences)
+    return Estimate(np.concatenate(thetas), meat(draw_parts, influences), data, scan.pilot)
+
+
+def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
+    """An allowance for the bias B E[(error of h)(error of g)] that the nuisances leave.
+
+    Its systematic part is read off the shift that halving the training rows causes. Half of that
+    is pooled over coefficients, because one shift can be small by luck. Its chance part has a
+    variance of at most min(relative error of h, of g) times that of an r0-row estimate.
+    """
+    assert evidence.gap is not None
+    overall, moments = evidence.passes[0][0], evidence.passes[0][cells]
+    solutions = [solve(cell) for cell in moments]
+    shift = np.concatenate(
+        [
+            s.bread @ score_shift(cell, halved, s.theta)
+            for s, cell, halved in zip(solutions, moments, evidence.halved[cells])
+        ]
+    )
+    # Cross-fitted pilot rows carry the halved fits' bias, which is one shift more.
+    pilot_share = 1 - overall.rows / evidence.every_row()[0].rows
+    shift *= SHIFT_MULTIPLE + pilot_share
+    independent = meat(moments, [s.influence for s in solutions], clustered=False)
+    pooled = np.mean(shift**2 / independent.diagonal())
+    relative_e = evidence.gap[0] / overall.sums[overall.index[0, 0]]
+    relative_w = np.mean(evidence.gap[1:] / overall.times_w[-overall.k :].diagonal())
+    chance = min(relative_e, relative_w) * overall.rows / evidence.training_rows
+    return np.outer(shift, shift) / 2 + (pooled / 2 + chance) * independent
+
+
+def score_shift(moments: Moments, halved: Moments, theta: np.ndarray) -> np.ndarray:
+    """How the summed score at theta moves when the nuisances are fitted on half the rows."""
+    return moments.error_combination(theta) @ (halved.times_w - moments.times_w)

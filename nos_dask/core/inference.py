@@ -1,0 +1,85 @@
+"""Intervals and tests from an estimate and its covariance."""
+
+import numpy as np
+from scipy import special
+
+from nos_dask.errors import OptionError
+
+_SIMULATIONS = 100_000
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise OptionError(f"level must lie between 0 and 1, not {level!r}")
+
+
+def critical_value(level: float, dof: int | None) -> float:
+    check_level(level)
+    upper = (1 + level) / 2
+    return float(special.ndtri(upper) if dof is None else special.stdtrit(dof, upper))
+
+
+def p_values(z: np.ndarray, dof: int | None) -> np.ndarray:
+    return 2 * (special.ndtr(-np.abs(z)) if dof is None else special.stdtr(dof, -np.abs(z)))
+
+
+def largest_z_draws(covariance: np.ndarray, dof: int | None) -> np.ndarray:
+    """Sorted draws of max |z| under the null, from a fixed stream so that results repeat."""
+    scale = np.sqrt(covariance.diagonal())
+    spread, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
+    root = axes * np.sqrt(np.maximum(spread, 0)) @ axes.T
+    generator = np.random.default_rng(0)
+    largest = np.concatenate(
+        [
+            np.abs(generator.standard_normal((_SIMULATIONS // 20, len(root))) @ root).max(axis=1)
+            for _ in range(20)
+        ]
+    )
+    if dof is not None:
+        largest /= np.sqrt(generator.chisquare(dof, len(largest)) / dof)
+    return np.sort(largest)
+
+
+def joint_critical_value(level: float, covariance: np.ndarray, dof: int | None) -> float:
+    single = critical_value(level, dof)
+    if len(covariance) == 1:
+        return single
+    return max(single, float(np.quantile(largest_z_draws(covariance, dof), level)))
+
+
+def adjusted_p_values(
+    z: np.ndarray, covariance: np.ndarray, dof: int | None, method: str
+) -> np.ndarray:
+    raw, count = p_values(z, dof), len(z)
+    order, adjusted = np.argsort(raw), np.empty(count)
+    if method == "max-t":
+        draws = largest_z_draws(covariance, dof)
+        simulated = 1 - np.searchsorted(draws, np.abs(z)) / len(draws)
+        # The exact value lies within these bounds, which also cover the far tail.
+        adjusted = np.clip(np.where(simulated > 0, simulated, 1), raw, raw * count)
+    elif method == "bonferroni":
+        adjusted = raw * count
+    elif method == "holm":
+        adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(count, 0, -1))
+    elif method == "bh":
+        scaled = raw[order] * count / np.arange(1, count + 1)
+        adjusted[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    else:
+        raise OptionError(f"adjustment must be max-t, holm, bonferroni or bh, not {method!r}")
+    return np.minimum(adjusted, 1)
+
+
+def quadratic_form(vector: np.ndarray, covariance: np.ndarray) -> tuple[float, int]:
+    """vector' covariance^+ vector, and the rank of the covariance."""
+    scale = np.sqrt(np.maximum(covariance.diagonal(), np.finfo(float).tiny))
+    spread, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
+    kept = spread > 1e-10
+    return float(np.sum(((vector / scale) @ axes[:, kept]) ** 2 / spread[kept])), int(kept.sum())
+
+
+def wald_p_value(statistic: float, rank: int, dof: int | None) -> float:
+    """Chi-square, or Hotelling's F where the covariance comes from dof + 1 clusters."""
+    if dof is None:
+        return float(special.chdtrc(rank, statistic))
+    left = dof - rank + 1
+    return float(special.fdtrc(rank, left, statistic * left / (rank * dof))) if left > 0 else 1.0

@@ -1,0 +1,161 @@
+"""Mergeable sums that hold everything the solver and the sandwich need from a set of rows.
+
+Each row gives a vector c = (e, slope, w) at a fixed centre. The sums of its pairwise products
+give the score and its Jacobian at any theta, and the products' Gram matrix gives the meat. So one
+pass suffices. This is exact for the linear models, and of second order around the centre for the
+logistic one.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from nos_dask.core.clusters import ClusterSums, joint_meat
+from nos_dask.core.scores import Residuals
+
+_PRODUCTS_AT_ONCE = 200_000  # keeps the table of products in cache
+
+
+@cache
+def product_index(p: int, k: int, w_is_slope: bool) -> np.ndarray:
+    """Where the product c[i] c[j] is kept, or -1. Position 0 holds the constant 1."""
+    size = 1 + p + (0 if w_is_slope else k)
+    index = np.full((size, size), -1)
+    index[0, 0] = count = 1
+    for j in range(size - k, size):
+        index[: j + 1, j] = index[j, : j + 1] = count + 1 + np.arange(j + 1)
+        count += j + 1
+    return index
+
+
+def add_optional(left: Any, right: Any) -> Any:
+    return right if left is None else left if right is None else left + right
+
+
+@dataclass(frozen=True)
+class Moments:
+    centre: np.ndarray
+    k: int
+    w_is_slope: bool
+    rows: int
+    sums: np.ndarray
+    gram: np.ndarray | None
+    curvature: np.ndarray | None
+    clusters: ClusterSums | None
+
+    @classmethod
+    def of(
+        cls,
+        residuals: Residuals,
+        centre: np.ndarray,
+        a: np.ndarray | None = None,
+        b: np.ndarray | None = None,
+        *,
+        meat: bool = True,
+    ) -> Self:
+        """Sum rows with weights `a` and variance weights `b`, on top of the user's weights."""
+        if residuals.weight is not None:
+            a = residuals.weight * (1 if a is None else a)
+            b = residuals.weight**2 * (1 if b is None else b)
+        error, slope = residuals.error_and_slope(centre)
+        w, p, k = residuals.w, len(slope), len(residuals.w)
+        w_is_slope = w is slope
+        c = np.vstack([error, slope] if w_is_slope else [error, slope, w])
+        index = product_index(p, k, w_is_slope)
+        upper = np.triu(index + 1) > 0
+        size = int(index.max()) + 1
+
+        sums = np.zeros(size)
+        sums[0] = len(residuals) if a is None else a.sum()
+        sums[index[upper]] = ((c if a is None else c * a) @ c.T)[upper]
+        curvature = None
+        if residuals.log_odds is not None:
+            weighted = slope if a is None else slope * a
+            curvature = np.array([(weighted * row) @ residuals.v.T for row in w])
+
+        gram, clusters = np.zeros((size, size)), None
+        step = max(_PRODUCTS_AT_ONCE // size, 1024) * (1 if residuals.cluster is None else 8)
+        for start in range(0, max(len(residuals), 1) if meat else 0, step):
+            rows = slice(start, start + step)
+            products = _products(c[:, rows], index, k)
+            if residuals.cluster is not None:
+                values = products if a is None else products * a[rows]
+                clusters = add_optional(clusters, ClusterSums.of(residuals.cluster[rows], values))
+            if b is not None:
+                products *= np.sqrt(b[rows])
+            gram += products @ products.T
+        return cls(
+            centre, k, w_is_slope, len(residuals), sums, gram if meat else None, curvature, clusters
+        )
+
+    def __add__(self, other: Self) -> Self:
+        names = ("rows", "sums", "gram", "curvature", "clusters")
+        return replace(self, **{n: add_optional(getattr(self, n), getattr(other, n)) for n in names})
+
+    @property
+    def p(self) -> int:
+        return len(self.centre)
+
+    @property
+    def index(self) -> np.ndarray:
+        return product_index(self.p, self.k, self.w_is_slope)
+
+    @property
+    def times_w(self) -> np.ndarray:
+        """Sums of c w': the score in row 0, then the Jacobian, and w w' in the last k rows."""
+        return self.sums[self.index[:, -self.k :]]
+
+    def product_map(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Weights on the kept products that give (left'c)(right'c)."""
+        kept = self.index >= 0
+        return np.bincount(self.index[kept], np.outer(left, right)[kept], len(self.sums))
+
+    def error_combination(self, theta: np.ndarray) -> np.ndarray:
+        """The combination of c that is e(theta)."""
+        combination = np.zeros(len(self.index))
+        combination[0], combination[1 : 1 + self.p] = 1, self.centre - theta
+        return combination
+
+    def w_map(self, combination: np.ndarray) -> np.ndarray:
+        """Weights on the kept products that give (combination'c) w."""
+        weights = np.zeros((self.k, len(self.sums)))
+        weights[np.arange(self.k), self.index[:, -self.k :]] = combination[:, None]
+        return weights
+
+
+def _products(c: np.ndarray, index: np.ndarray, k: int) -> np.ndarray:
+    products = np.empty((index.max() + 1, c.shape[1]))
+    products[0], products[1] = 1, c[0] ** 2
+    for j in range(len(c) - k, len(c)):
+        np.multiply(c[: j + 1], c[j], out=products[index[0, j] : index[j, j] + 1])
+    return products
+
+
+def meat(cells: list[Moments], maps: list[np.ndarray], *, clustered: bool = True) -> np.ndarray:
+    """Covariance of the stacked totals `maps[i] @ products`, over disjoint sets of rows."""
+    parts = [cell.clusters for cell in cells if cell.clusters is not None]
+    if clustered and parts:
+        return joint_meat(parts, maps)
+    return block_diag(*(m @ np.asarray(cell.gram) @ m.T for cell, m in zip(cells, maps)))
+
+
+def cells_of(residuals: Residuals, groups: int) -> list[np.ndarray | slice]:
+    """The rows of each cell: cell 0 is every row, and cell 1 + g is group g."""
+    if residuals.group is None:
+        return [slice(None)]
+    order = np.argsort(residuals.group, kind="stable")
+    ends = np.cumsum(np.bincount(residuals.group, minlength=groups))
+    return [slice(None), *np.split(order, ends[:-1])]
+
+
+def tally(residuals: Residuals, centres: np.ndarray, *, meat: bool = True) -> list[Moments]:
+    """Moments for each cell, around that cell's row of `centres`."""
+    cells = cells_of(residuals, len(centres) - 1)
+    return [Moments.of(residuals.take(rows), c, meat=meat) for rows, c in zip(cells, centres)]
+
+
+def add_cells(left: list[Moments], right: list[Moments]) -> list[Moments]:
+    return [a + b for a, b in zip(left, right)] if left and right else left or right

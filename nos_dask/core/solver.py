@@ -1,0 +1,120 @@
+"""Gauss-Newton on the score, for every model.
+
+With J = -sum a w (de/dtheta)' and W = (sum a w w')^-1, the bread is B = (J'WJ)^-1 J'W. That is
+J^-1 with as many instruments as treatments, and two-stage least squares with more.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from nos_dask.core.moments import Moments
+from nos_dask.core.scores import Residuals
+from nos_dask.errors import ConvergenceError, IdentificationError
+
+_SINGULAR = 1e-12
+_NO_ROOT = (
+    "the logistic estimating equation has no finite root: the treatments and controls separate "
+    "the outcome, or too few rows hold its rarer value"
+)
+
+
+@dataclass(frozen=True)
+class Solution:
+    theta: np.ndarray
+    bread: np.ndarray
+    influence: np.ndarray  # maps a row's products to its influence on theta
+
+
+def bread(jacobian: np.ndarray, ww: np.ndarray) -> np.ndarray:
+    """B, computed on unit-free matrices so that columns of any scale do equally well."""
+    scale = np.sqrt(np.diag(ww))
+    if np.all(scale > 0):
+        spread, axes = np.linalg.eigh(ww / np.outer(scale, scale))
+        if spread[0] > _SINGULAR:
+            whiten = (axes / np.sqrt(spread)).T / scale
+            white = whiten @ jacobian
+            length = np.linalg.norm(white, axis=0)
+            if np.all(length > 0) and np.linalg.cond(white / length) < 1 / _SINGULAR:
+                return np.linalg.pinv(white / length) @ whiten / length[:, None]
+    raise IdentificationError("the treatments or instruments do not vary apart from each other")
+
+
+def _linearise(moments: Moments, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bread at theta, and the Gauss-Newton step from there."""
+    table, move = moments.times_w, theta - moments.centre
+    jacobian = table[1 : 1 + moments.p].T
+    score = table[0] - jacobian @ move
+    if moments.curvature is not None:
+        bend = moments.curvature @ move
+        score, jacobian = score + bend @ move / 2, jacobian - bend
+    inverse = bread(jacobian, table[-moments.k :])
+    return inverse, inverse @ score
+
+
+def _effect_size(moments: Moments, move: np.ndarray) -> float:
+    """Root mean square of move'v, in log odds."""
+    return float(np.sqrt(move @ moments.times_w[-moments.k :] @ move / moments.sums[0]))
+
+
+def solve(moments: Moments) -> Solution:
+    """The root of the score that `moments` describes."""
+    theta = moments.centre
+    for _ in range(50):
+        inverse, step = _linearise(moments, theta)
+        theta = theta + step
+        if moments.curvature is None or _effect_size(moments, step) < 1e-13:
+            break
+    else:
+        raise ConvergenceError(_NO_ROOT)
+    if moments.curvature is not None and _effect_size(moments, theta - moments.centre) > 0.5:
+        raise ConvergenceError(
+            "the logistic estimate lies too far from the pilot's to be trusted: raise r0"
+        )
+    return Solution(theta, inverse, inverse @ moments.w_map(moments.error_combination(theta)))
+
+
+def solve_rows(
+    residuals: Residuals, start: np.ndarray, a: np.ndarray | None = None
+) -> np.ndarray:
+    """The exact root on rows held in memory."""
+    theta = start
+    for _ in range(100):
+        moments = Moments.of(residuals, theta, a, meat=False)
+        try:
+            _, step = _linearise(moments, theta)
+        except IdentificationError:
+            if theta is start:
+                raise
+            break
+        if residuals.log_odds is None:
+            return theta + step
+        size = _effect_size(moments, step)
+        theta = theta + step / max(size, 1.0)
+        if size < 1e-11:
+            return theta
+        if _effect_size(moments, theta) > 30:
+            break
+    raise ConvergenceError(_NO_ROOT)
+
+
+def logistic_regression(
+    design: np.ndarray, y: np.ndarray, weight: np.ndarray, offset: np.ndarray | float = 0.0
+) -> np.ndarray:
+    """Maximum-likelihood coefficients for the rows of `design`. Separation is an error."""
+    scale = np.sqrt(np.mean(design**2, axis=1))
+    scale[scale == 0] = 1
+    design, beta = design / scale[:, None], np.zeros(len(design))
+    for _ in range(60):
+        chance = expit(offset + beta @ design)
+        hessian = (design * (weight * chance * (1 - chance))) @ design.T
+        step = np.linalg.lstsq(hessian, design @ (weight * (y - chance)), rcond=1e-15)[0]
+        beta += step / max(1.0, np.abs(step).max() / 2)
+        if np.abs(step).max() < 1e-9:
+            # Newton also stalls once the separated rows' chances have rounded to 0 or 1.
+            informative = np.linalg.matrix_rank(hessian / weight.sum(), tol=1e-11)
+            if informative >= np.linalg.matrix_rank(design @ design.T / len(y), tol=1e-9):
+                return beta / scale
+            break
+    raise ConvergenceError(_NO_ROOT)

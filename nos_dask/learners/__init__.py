@@ -1,0 +1,1 @@
+"""Nuisance learners: how they are fitted, the plain data they become, and fast prediction."""

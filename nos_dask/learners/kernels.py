@@ -1,0 +1,195 @@
+"""Numba kernels for prediction, over float32 features stored one row a feature.
+
+A tree is cut into cells of depth three. A cell is evaluated for a whole tile of rows by
+compare-and-select, with no branches, which the compiler vectorises. That visits every node, so
+trees with many cells are walked one level at a time instead.
+"""
+
+import numpy as np
+from numba import njit
+
+TILE = 512
+CELL_NODES = 7
+# A cell's exit holds a leaf's float32 bits, or this NaN pattern plus the number of the next cell.
+_NEXT_CELL = 0x7FC00000
+_CELLS_PER_LEVEL = 2.0  # what walking one level costs
+
+compiled = njit(cache=True, nogil=True, boundscheck=False, error_model="numpy")
+
+
+@compiled
+def cut_into_cells(
+    roots: np.ndarray, left: np.ndarray, slot: np.ndarray, value: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each tree's first cell and depth, then each cell's slots, thresholds and exits.
+
+    A node's right child follows its left one. A leaf is its own left child, and `value` holds
+    thresholds and leaf values alike. A tree that is quicker to walk gets no cells.
+    """
+    room = len(left) // 2 + len(roots)
+    first, depths = np.zeros(len(roots) + 1, np.int64), np.zeros(len(roots), np.int64)
+    slots = np.zeros((room, CELL_NODES), np.uint32)
+    thresholds = np.zeros((room, CELL_NODES), np.float32)
+    exits = np.zeros((room, CELL_NODES + 1), np.int32)
+    tops, level = np.zeros(room, np.int64), np.zeros(len(left), np.int64)
+    heap, bits = np.zeros(2 * CELL_NODES + 1, np.int64), value.view(np.int32)
+    for tree in range(len(roots)):
+        cell = first[tree]
+        tops[cell], end = roots[tree], cell + 1
+        while cell < end:
+            heap[0] = tops[cell]
+            for i in range(CELL_NODES):
+                node = heap[i]
+                heap[2 * i + 1] = heap[2 * i + 2] = node
+                slots[cell, i], thresholds[cell, i] = slot[node], value[node]
+                if left[node] != node:
+                    heap[2 * i + 1], heap[2 * i + 2] = left[node], left[node] + 1
+                    level[left[node]] = level[left[node] + 1] = level[node] + 1
+                    depths[tree] = max(depths[tree], level[node] + 1)
+            for i in range(CELL_NODES + 1):
+                node = heap[CELL_NODES + i]
+                if left[node] == node:
+                    exits[cell, i] = bits[node]
+                else:
+                    exits[cell, i], tops[end] = _NEXT_CELL + end - first[tree], node
+                    end += 1
+            cell += 1
+        walked = end - first[tree] > 1 + _CELLS_PER_LEVEL * depths[tree]
+        first[tree + 1] = first[tree] if walked else end
+    used = first[-1]
+    return first, depths, slots[:used].copy(), thresholds[:used].copy(), exits[:used].copy()
+
+
+@njit(inline="always")
+def _pick(tile: np.ndarray, s: tuple, t: tuple, e: tuple, i: int) -> float:
+    """The exit that row i takes from a cell. NaN fails every test, and so goes right."""
+    x0, x1, x2, x3 = tile[s[0], i], tile[s[1], i], tile[s[2], i], tile[s[3], i]
+    x4, x5, x6 = tile[s[4], i], tile[s[5], i], tile[s[6], i]
+    a, b = e[0] if x3 < t[3] else e[1], e[2] if x4 < t[4] else e[3]
+    c, d = e[4] if x5 < t[5] else e[5], e[6] if x6 < t[6] else e[7]
+    low, high = a if x1 < t[1] else b, c if x2 < t[2] else d
+    return low if x0 < t[0] else high
+
+
+@njit(inline="always")
+def _registers(table: np.ndarray, row: int) -> tuple:
+    """A row as a tuple, which the compiler keeps out of the loop; 7 entries repeat the last."""
+    head = table[row, 0], table[row, 1], table[row, 2], table[row, 3]
+    return head + (table[row, 4], table[row, 5], table[row, 6], table[row, -1])  # noqa: RUF005
+
+
+@compiled
+def _add_trees(
+    tile: np.ndarray, count: int, trees: range, cells: tuple, nodes: tuple, total: np.ndarray
+) -> None:
+    first, depths, slots, thresholds, exits = cells
+    roots, left, slot, value = nodes
+    leaves, state = exits.view(np.float32), np.empty(TILE, np.int32)
+    reached, position = state.view(np.float32), state.view(np.uint32)
+    for tree in trees:
+        start, stop = first[tree], first[tree + 1]
+        if stop == start + 1:
+            s, t, e = _registers(slots, start), _registers(thresholds, start), _registers(leaves, start)
+            for i in range(count):
+                total[i] += _pick(tile, s, t, e, i)
+        elif stop > start:
+            state[:] = _NEXT_CELL
+            for cell in range(start, stop):
+                s, t = _registers(slots, cell), _registers(thresholds, cell)
+                ways, here = _registers(exits, cell), np.int32(_NEXT_CELL + cell - start)
+                for i in range(count):
+                    way, current = _pick(tile, s, t, ways, i), state[i]
+                    state[i] = way if current == here else current
+            for i in range(count):
+                total[i] += reached[i]
+        else:
+            position[:] = roots[tree]
+            for _ in range(depths[tree]):
+                for i in range(count):
+                    node = position[i]
+                    child = left[node]
+                    right = (not tile[slot[node], i] < value[node]) & (child != node)
+                    position[i] = child + np.uint32(right)
+            for i in range(count):
+                total[i] += value[position[i]]
+
+
+@compiled
+def predict(
+    features: np.ndarray,
+    rows: np.ndarray,
+    slots: tuple,
+    linear: tuple,
+    ensembles: tuple,
+    cells: tuple,
+    nodes: tuple,
+    out: np.ndarray,
+) -> None:
+    """Add each model's linear part and trees to its row of `out`, for the ascending `rows`.
+
+    Slot 0 of the tile holds the current model's linear part, which its trees may split on.
+    """
+    column, missing_goes_left = slots
+    first_term, term_slot, slope, if_missing = linear
+    first_tree, scale = ensembles
+    tile = np.zeros((1 + len(column), TILE + 16), np.float32)  # padded against cache aliasing
+    index, total = np.empty(TILE), np.empty(TILE, np.float32)
+    for start in range(0, len(rows), TILE):
+        count = min(TILE, len(rows) - start)
+        here = rows[start : start + count]
+        adjacent = here[-1] - here[0] == count - 1
+        for j in range(len(column)):
+            target = tile[1 + j]
+            if adjacent:
+                source = features[column[j], here[0] :]
+                for i in range(count):
+                    target[i] = source[i]
+            else:
+                source = features[column[j]]
+                for i in range(count):
+                    target[i] = source[np.uint64(here[i])]
+            if missing_goes_left[j]:
+                for i in range(count):
+                    target[i] = target[i] if target[i] == target[i] else -np.inf
+        for model in range(len(out)):
+            index[:], total[:] = 0, 0
+            for term in range(first_term[model], first_term[model + 1]):
+                values, weight, otherwise = tile[term_slot[term]], slope[term], if_missing[term]
+                for i in range(count):
+                    index[i] += weight * values[i] if values[i] == values[i] else otherwise
+            for i in range(count):
+                tile[0, i] = index[i]
+            trees = range(first_tree[model], first_tree[model + 1])
+            _add_trees(tile, count, trees, cells, nodes, total)
+            for i in range(count):
+                out[model, start + i] += scale[model] * (index[i] + total[i])
+
+
+@compiled
+def coarse_bins(features: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How many of its feature's edges each value exceeds; missing values get their own bin."""
+    bins = np.zeros(features.shape, np.uint8)
+    for j in range(len(features)):
+        values, target = features[j], bins[j]
+        for edge in edges[j]:
+            for i in range(len(values)):
+                target[i] += np.uint8(values[i] > edge)
+        for i in range(len(values)):
+            target[i] = target[i] if values[i] == values[i] else edges.shape[1] + 1
+    return bins
+
+
+@compiled
+def between_bin_squares(bins: np.ndarray, count: int, signals: np.ndarray) -> np.ndarray:
+    """For each feature, the between-bin sums of squares of two centred signals."""
+    squares = np.zeros((2, len(bins)))
+    for j in range(len(bins)):
+        sums, own = np.zeros((count, 4), np.float32), bins[j]
+        for i in range(signals.shape[1]):
+            sums[own[i], 0] += signals[0, i]
+            sums[own[i], 1] += signals[1, i]
+            sums[own[i], 2] += np.float32(1)
+        for b in range(count):
+            for signal in range(2):
+                squares[signal, j] += sums[b, signal] ** 2 / max(sums[b, 2], 1)
+    return squares

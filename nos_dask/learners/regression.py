@@ -1,0 +1,81 @@
+"""One nuisance, fitted by any learner."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from nos_dask.core.solver import logistic_regression
+from nos_dask.learners.auto import fit_auto
+from nos_dask.learners.choice import Learner
+from nos_dask.learners.external import fit_external
+from nos_dask.learners.fitted import Additive, Fitted, predict
+from nos_dask.learners.linear import LinearDesign
+from nos_dask.learners.training import Task, TrainingSet
+from nos_dask.learners.trees import boost, forest
+
+TAKES_A_MARGIN = ("auto", "lasso", "gbm")
+
+
+def fit_mean(
+    learner: Learner, data: TrainingSet, target: np.ndarray, seed: int, label: str
+) -> Fitted:
+    """E[target | x]."""
+    if learner.estimator is not None:
+        return fit_external(learner.estimator, data, target, seed, label)
+    mean, spread = float(target.mean()), float(target.std())
+    if target.min() == target.max():
+        return Additive(offset=mean)
+    # Standardised and rounded, the target is the same in whatever units it came.
+    task = Task(((target - mean) / spread).astype(np.float32).astype(float))
+    model = fit_task(learner, data, task, seed)
+    return replace(model, offset=mean + spread * model.offset, scale=spread)
+
+
+def fit_task(learner: Learner, data: TrainingSet, task: Task, seed: int) -> Additive:
+    if learner.name == "lasso":
+        return _linear(data, task, slopes=True, refit=False)
+    # Trees are poor at categories with many levels, so they too start from the levels' effects.
+    plain = _linear(data, task, slopes=False, refit=False)
+    if learner.name == "auto":
+        linear = _linear(data, task, slopes=True, refit=True)
+        return fit_auto(data, task, linear, plain, seed, **learner.settings)
+    start = predict(plain, data.features)
+    if learner.name == "rf":
+        trees = forest(data, task, start, seed, **learner.settings)
+        return replace(plain, ensembles=(trees,), chosen="forest")
+    found = boost(data, data.binned(data.train), task, start, seed, patience=12, **learner.settings)
+    ensembles = () if found.trees is None else (found.trees,)
+    return replace(plain, ensembles=ensembles, chosen="boosted", hit_cap=found.hit_cap)
+
+
+def _linear(data: TrainingSet, task: Task, *, slopes: bool, refit: bool) -> Additive:
+    def least_squares(design: LinearDesign, target: np.ndarray) -> Additive:
+        return design.lasso(target, refit=refit) if slopes else design.level_effects(target)[0]
+
+    constant_will_do = not slopes and not data.levels.any()
+    if task.margin is None:
+        if constant_will_do:
+            return Additive(offset=float(np.average(task.target, weights=data.weight)))
+        return least_squares(data.linear, task.target)
+
+    ones = np.ones((1, len(task.target)))
+    model = Additive(float(logistic_regression(ones, task.target, data.weight, task.margin)[0]))
+    fit = ones[0] * model.offset
+    best = task.loss(fit, data.weight)
+    for _ in range(0 if constant_will_do else 12):  # iteratively reweighted least squares
+        chance = expit(task.margin + fit)
+        variance = np.maximum(chance * (1 - chance), 0.01 * task.target.var())
+        design = LinearDesign(data.features, data.levels, data.weight * variance)
+        proposal = least_squares(design, fit + (task.target - chance) / variance)
+        proposed = predict(proposal, data.features)
+        # With a rare outcome a whole step can overshoot; the next weights come from a short one.
+        reach = np.quantile(np.abs(proposed - fit), 0.99)
+        loss = task.loss(proposed, data.weight)
+        settled = loss > best * 0.995 and reach < 1
+        if loss < best:
+            model, best = proposal, loss
+        if settled:
+            break
+        fit = fit + (proposed - fit) / max(1.0, reach / 3)
+    return model

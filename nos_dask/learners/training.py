@@ -1,0 +1,124 @@
+"""A training set, with the preparations that its nuisances share, and the task to learn on it."""
+
+import threading
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xgboost as xgb
+from scipy.special import expit
+
+from nos_dask.learners import kernels
+from nos_dask.learners.fitted import LINEAR_PART
+from nos_dask.learners.linear import LinearDesign
+
+# Coarse bins for screening, as quantiles. The tails are finer: nonlinearity often lives there.
+_COARSE = np.array([0.01, 0.04, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.96, 0.99])
+COARSE_BINS = len(_COARSE) + 2
+
+
+@dataclass(frozen=True)
+class Task:
+    """Least squares, or with a `margin` a logistic regression that adds to that margin."""
+
+    target: np.ndarray
+    margin: np.ndarray | None = None
+
+    def error(self, fit: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        mean = fit if self.margin is None else expit(self.margin[rows] + fit)
+        return self.target[rows] - mean
+
+    def loss(self, fit: np.ndarray, weight: np.ndarray, rows: slice = slice(None)) -> float:
+        if self.margin is None:
+            losses = (self.target[rows] - fit) ** 2
+        else:
+            log_odds = self.margin[rows] + fit
+            losses = np.logaddexp(0, log_odds) - self.target[rows] * log_odds
+        return float(losses @ weight[rows] / weight[rows].sum())
+
+
+class TrainingSet:
+    """Rows in random order with each cluster together, so that any slice is a fair hold-out."""
+
+    def __init__(
+        self, features: np.ndarray, levels: np.ndarray, weight: np.ndarray, rows: np.ndarray
+    ) -> None:
+        self.features, self.levels, self.rows = features, levels, rows
+        self.weight = (weight / weight.mean()).astype(np.float32).astype(float)
+        self.weighted = bool(np.ptp(self.weight) > 0)
+        count = len(weight)
+        split = count - max(min(count // 5, 2_000), count // 10)
+        self.train, self.held_out = slice(split), slice(split, count)
+        self._lock, self._local = threading.Lock(), threading.local()
+        self._linear: LinearDesign | None = None
+        self._coarse: np.ndarray | None = None
+
+    def subset(self, keep: np.ndarray) -> Self:
+        features = np.compress(keep, self.features, axis=1)
+        return type(self)(features, self.levels, self.weight[keep], self.rows[keep])
+
+    @property
+    def linear(self) -> LinearDesign:
+        with self._lock:
+            if self._linear is None:
+                self._linear = LinearDesign(self.features, self.levels, self.weight)
+            return self._linear
+
+    @property
+    def coarse_bins(self) -> np.ndarray:
+        with self._lock:
+            if self._coarse is None:
+                edges = _order_statistics(self.features[:, :4_000], _COARSE)
+                self._coarse = kernels.coarse_bins(self.features, edges)
+            return self._coarse
+
+    def binned(self, rows: slice) -> "Binned":
+        """Every feature, binned once for all the nuisances that this thread fits."""
+        made = vars(self._local)
+        if str(rows) not in made:
+            made[str(rows)] = Binned(self, np.arange(len(self.features)), rows)
+        return made[str(rows)]
+
+
+class Binned:
+    """XGBoost's view of some columns: `rows` to train on, and the remaining rows to stop on."""
+
+    def __init__(
+        self,
+        data: TrainingSet,
+        inputs: np.ndarray,
+        rows: slice,
+        linear_part: np.ndarray | None = None,
+    ) -> None:
+        self.inputs, self.rows, values = inputs, rows, data.features
+        if linear_part is not None:
+            self.inputs = np.append(inputs, LINEAR_PART)
+            values = np.vstack([values[inputs], linear_part.astype(np.float32)])
+        elif len(inputs) < len(values):
+            values = values[inputs]
+        self.bins = int(np.clip(values.shape[1] // 20, 24, 255))
+        # Cosine spacing narrows the outer bins. With equal counts, the error of a steep tail
+        # would stay in both nuisances however large the pilot grew, and bias the estimate.
+        positions = (1 - np.cos(np.linspace(0, np.pi, self.bins))) / 2
+        cuts = _order_statistics(values[:, :100_000], positions)
+        reference = xgb.QuantileDMatrix(cuts.T, max_bin=self.bins + 1, nthread=1)
+        self.train = xgb.QuantileDMatrix(
+            values[:, rows].T, ref=reference, max_bin=self.bins + 1, nthread=1
+        )
+        if data.weighted:
+            self.train.set_weight(data.weight[rows])
+        self.held_out = xgb.DMatrix(np.ascontiguousarray(values[:, rows.stop :].T), nthread=1)
+
+
+def _order_statistics(features: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Each feature's present values at relative `positions`; all of them where they are few."""
+    picked = np.zeros((len(features), len(positions)), np.float32)
+    for target, values in zip(picked, features):
+        ordered = np.sort(values)
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
+        rises = ordered[1:] != ordered[:-1]
+        if np.count_nonzero(rises) >= len(positions):
+            target[:] = ordered[np.rint(positions * (len(ordered) - 1)).astype(np.intp)]
+        elif len(ordered):
+            target[:] = np.resize(np.append(ordered[0], ordered[1:][rises]), len(positions))
+    return picked

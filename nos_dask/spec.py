@@ -1,0 +1,160 @@
+"""The options, declared once for Python, the command line, the catalog and deployments."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from nos_dask import limits
+from nos_dask.errors import NosError, OptionError, suggest
+
+Model = Literal["plm", "pliv", "logistic"]
+Method = Literal["optimal", "uniform", "scan", "full"]
+SMALLEST_PILOT = 40
+
+
+def _as_names(value: Any) -> Any:
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
+def _from_json(value: Any) -> Any:
+    """Structured values arrive as JSON text from the command line."""
+    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+        return json.loads(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Structured = Annotated[Any, BeforeValidator(_from_json)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Analysis(Options):
+    """What to estimate."""
+
+    y: str = Field(description="Outcome column.")
+    d: Names = Field(min_length=1, description="Treatment columns.")
+    x: Names = Field(min_length=1, description="Controls: names or patterns; '*' is all the rest.")
+    z: Names = Field((), description="Instrument columns; they imply model pliv.")
+    categorical: Names = Field((), description="Controls to treat as categories, whatever type.")
+    where: str | None = Field(None, description="Row filter, such as: year >= 2020 and a == 'b'.")
+    cluster: Names = Field((), description="Columns whose combined value names a cluster.")
+    weights: str | None = Field(None, description="Column of row weights.")
+    by: str | None = Field(None, description="Column whose groups each get their own effect.")
+    model: Model | None = Field(None, description="plm, or pliv when z is given, unless set.")
+    method: Method | None = Field(None, description="optimal, or full on small tables, unless set.")
+    criterion: Structured = Field(
+        "A", description="A, L, a treatment's name, or contrast weights such as [1, -1]."
+    )
+    sampling: Literal["replacement", "poisson"] = Field(
+        "replacement", description="How step two draws its rows."
+    )
+    learner: Structured = Field(
+        "auto", description="auto, lasso, gbm or rf; JSON gives settings, or one for each role."
+    )
+    r0: int | None = Field(None, ge=SMALLEST_PILOT, description="Pilot rows; chosen if omitted.")
+    r: int | None = Field(None, ge=10, le=limits.DRAWS, description="Step-two draws (10,000).")
+    target_se: float | None = Field(None, gt=0, description="Largest standard error to accept.")
+    variance: Literal["total", "paper"] = Field(
+        "total", description="total includes the pilot's share; paper leaves it out."
+    )
+    include_pilot: bool = Field(False, description="Let step two draw pilot rows too.")
+    folds: int = Field(2, ge=2, le=20, description="Cross-fitting folds.")
+    repeats: int = Field(1, ge=1, le=100, description="Repeated splits, for method full.")
+    memory: float = Field(2048, gt=0, description="Megabytes of training rows to hold at most.")
+    seed: int | None = Field(None, ge=0, description="Seed; drawn and recorded if omitted.")
+
+    @property
+    def kind(self) -> Model:
+        return self.model or ("pliv" if self.z else "plm")
+
+    @property
+    def shapes_the_draw(self) -> list[str]:
+        """The options in use that only make sense when step two draws rows."""
+        given = {
+            "r": self.r is not None,
+            "criterion": self.criterion != "A",
+            "sampling": self.sampling != "replacement",
+            "include_pilot": self.include_pilot,
+        }
+        return [name for name, used in given.items() if used]
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.z and self.kind != "pliv":
+            raise OptionError(f"model {self.kind!r} takes no instruments, but z is given")
+        if self.kind == "pliv" and len(self.z) < len(self.d):
+            raise OptionError(
+                f"fewer instruments ({len(self.z)}) than treatments ({len(self.d)}): "
+                "give at least one column in z for each in d"
+            )
+        limits.require_at_most(len(self.d), limits.TREATMENTS, "treatments")
+        limits.require_at_most(len(self.z), limits.INSTRUMENTS, "instruments")
+        if self.method in ("scan", "full") and self.shapes_the_draw:
+            option = self.shapes_the_draw[0]
+            raise OptionError(f"method {self.method!r} uses every row, so {option} does not apply")
+        if self.method == "full" and (self.r0 or self.target_se):
+            raise OptionError("method 'full' has no pilot, so r0 and target_se do not apply")
+        if self.method == "uniform" and self.criterion != "A":
+            raise OptionError("method 'uniform' gives rows equal chances, so it has no criterion")
+        if self.repeats > 1 and self.method != "full":
+            raise OptionError("repeats applies to method 'full' alone")
+        if self.target_se and self.r:
+            raise OptionError("give r or target_se, not both: target_se chooses r")
+        if self.r and self.r < 5 * max(len(self.d), len(self.z)):
+            raise OptionError(f"r = {self.r} is too small: take at least 5 draws a coefficient")
+        return self
+
+
+class Execution(Options):
+    """Where to run, and where to keep what the run makes. None of it changes the estimate."""
+
+    scheduler: str | None = Field(None, description="Address of a Dask scheduler.")
+    threads: int | None = Field(None, ge=1, description="Local threads; every core if omitted.")
+    timeout: float = Field(30, gt=0, description="Seconds to wait for a scheduler or a worker.")
+    catalog: str | None = Field(None, description="Catalog file; ./data_catalog.yaml if omitted.")
+
+
+class Outputs(Options):
+    """What a run from the command line or a deployment leaves behind."""
+
+    out: str | None = Field(None, description="Folder for the run record; a new one under runs/.")
+    store_probabilities: bool = Field(False, description="Also store the probabilities, as Zarr.")
+
+
+class Caching(Options):
+    """The stage cache of a flow."""
+
+    cache: str | None = Field(None, description="Folder or URL of the stage cache.")
+    refresh: bool = Field(False, description="Recompute every stage.")
+
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+
+
+def parse(kind: type[AnyOptions], values: Mapping[str, Any]) -> AnyOptions:
+    """Check `values`; None stands for the default. The first fault becomes one line."""
+    for name in values:
+        if name not in kind.model_fields:
+            raise OptionError(f"unknown option {name!r}{suggest(str(name), kind.model_fields)}")
+    try:
+        return kind(**{name: value for name, value in values.items() if value is not None})
+    except ValidationError as failure:
+        first = failure.errors()[0]
+        cause = first.get("ctx", {}).get("error")
+        if isinstance(cause, NosError):
+            raise cause from None
+        name = first["loc"][0]
+        if first["type"] in ("missing", "too_short"):
+            about = kind.model_fields[str(name)].description
+            raise OptionError(f"option {name!r} is required. {about}") from None
+        raise OptionError(f"option {name!r}: {first['msg']} (got {first['input']!r})") from None
+
+
+def take(kind: type[AnyOptions], values: dict[str, Any]) -> AnyOptions:
+    """Remove from `values` the options that belong to `kind`, and check them."""
+    return parse(kind, {name: values.pop(name) for name in kind.model_fields if name in values})
