@@ -133,6 +133,15 @@ class Caching(Options):
     refresh: bool = Field(False, description="Recompute every stage.")
 
 
+class Simulation(Options):
+    """A simulated table."""
+
+    design: str = Field("plm-b", description="Name of a design, such as plm-b or logistic-a.")
+    n: int = Field(1_000_000, ge=100, description="Rows.")
+    q: int = Field(200, ge=10, le=limits.CONTROLS, description="Controls.")
+    seed: int = Field(0, ge=0, description="Seed of the data.")
+
+
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from nos_dask.core.draws import Sample
 from nos_dask.core.moments import Moments, add_cells, cells_of, meat
 from nos_dask.core.solver import solve, solve_rows
+from nos_dask.errors import ConvergenceError
 
 # The nuisances' errors leave a bias that shrinks as the pilot grows. If it falls like r0^-alpha,
 # halving the pilot shifts the estimate by (2^alpha - 1) times the bias. Taking this multiple of
@@ -44,7 +45,37 @@ class Estimate:
         return self.sampling + self.data + self.pilot
 
 
-def from_every_row(evidence: Evidence, cells: slice, allowance: bool) -> Estimate:
+@dataclass(frozen=True)
+class Estimates:
+    overall: Estimate
+    by_group: Estimate | None
+    scan: Estimate | None  # the estimate from every row, beside one from a subsample
+
+
+def estimate(evidence: Evidence) -> Estimates:
+    """Everything that a result reports; `verify` calls it on a record's evidence."""
+
+    def converged(cells: slice) -> bool:
+        repeats = range(len(evidence.passes))
+        return all(solve(cell).converged for i in repeats for cell in evidence.every_row(i)[cells])
+
+    overall, groups = slice(1), slice(1, None)
+    grouped = len(evidence.passes[0]) > 1
+    scan = from_every_row(evidence, overall)
+    by_group = from_every_row(evidence, groups) if grouped else None
+    if evidence.sample is not None:
+        by_group = by_group and from_sample(evidence, groups, by_group)
+        beside = scan if converged(overall) else None
+        return Estimates(from_sample(evidence, overall, scan), by_group, beside)
+    if not converged(slice(None)):
+        raise ConvergenceError(
+            "the logistic estimate lies too far from the training rows' own to be trusted: "
+            "raise r0, or merge small groups"
+        )
+    return Estimates(scan, by_group, None)
+
+
+def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
     """The scan or full estimate; with repeated splits, their median."""
     thetas, covariances = [], []
     for repeat in range(len(evidence.passes)):
@@ -60,7 +91,7 @@ def from_every_row(evidence: Evidence, cells: slice, allowance: bool) -> Estimat
     scale = np.sqrt(np.median(spread.diagonal(axis1=1, axis2=2), axis=0) / data.diagonal())
     data *= np.outer(scale, scale)
     zero = np.zeros_like(data)
-    pilot = pilot_covariance(evidence, cells) if allowance and evidence.halved else zero
+    pilot = pilot_covariance(evidence, cells) if evidence.halved else zero
     return Estimate(theta, zero, data, pilot)
 
 

@@ -11,6 +11,11 @@ _EXACT = 1e-9
 _ROWS_CHECKED = 3_000
 
 
+def rows_checked(controls: int) -> int:
+    """An exact relation shows on the first rows, which are a random sample."""
+    return max(_ROWS_CHECKED, 2 * controls)
+
+
 def _standardised(matrix: np.ndarray) -> np.ndarray:
     """Rows with mean 0 and length 1; missing values sit at the mean."""
     present = ~np.isnan(matrix)
@@ -39,7 +44,7 @@ def linear_residuals(
     values: np.ndarray, labels: Sequence[str], controls: np.ndarray, names: Sequence[str]
 ) -> np.ndarray:
     """What the controls leave of `values`. A row of which they leave nothing is refused."""
-    rows = max(_ROWS_CHECKED, 2 * len(controls))
+    rows = rows_checked(len(controls))
     targets, design = _standardised(values[:, :rows]), _standardised(controls[:, :rows])
     if design.shape[1] < len(design) + 20:  # too few rows: so many controls would fit anything
         nearest = np.unique(np.argsort(-np.abs(targets @ design.T), axis=1)[:, :2])

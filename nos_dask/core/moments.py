@@ -93,7 +93,9 @@ class Moments:
 
     def __add__(self, other: Self) -> Self:
         names = ("rows", "sums", "gram", "curvature", "clusters")
-        return replace(self, **{n: add_optional(getattr(self, n), getattr(other, n)) for n in names})
+        return replace(
+            self, **{n: add_optional(getattr(self, n), getattr(other, n)) for n in names}
+        )
 
     @property
     def p(self) -> int:

@@ -1,8 +1,8 @@
 """One score for every model: psi = e(theta) w, a scalar residual times a vector.
 
-    plm       w = v = d - m(x)    e = y - l(x) - theta'v
-    pliv      w = z - h(x)        e = y - l(x) - theta'v
-    logistic  w = v               e = y exp(-theta'v) expit(-t(x)) - (1 - y) expit(t(x))
+plm       w = v = d - m(x)    e = y - l(x) - theta'v
+pliv      w = z - h(x)        e = y - l(x) - theta'v
+logistic  w = v               e = y exp(-theta'v) expit(-t(x)) - (1 - y) expit(t(x))
 """
 
 from collections.abc import Sequence

@@ -14,6 +14,7 @@ from nos_dask.core.scores import Residuals
 from nos_dask.errors import ConvergenceError, IdentificationError
 
 _SINGULAR = 1e-12
+_EXPANSION_REACH = 0.4
 _NO_ROOT = (
     "the logistic estimating equation has no finite root: the treatments and controls separate "
     "the outcome, or too few rows hold its rarer value"
@@ -25,6 +26,7 @@ class Solution:
     theta: np.ndarray
     bread: np.ndarray
     influence: np.ndarray  # maps a row's products to its influence on theta
+    converged: bool
 
 
 def bread(jacobian: np.ndarray, ww: np.ndarray) -> np.ndarray:
@@ -60,24 +62,22 @@ def _effect_size(moments: Moments, move: np.ndarray) -> float:
 
 def solve(moments: Moments) -> Solution:
     """The root of the score that `moments` describes."""
-    theta = moments.centre
-    for _ in range(50):
+    inverse, step = _linearise(moments, moments.centre)
+    theta = moments.centre + step
+    exact = moments.curvature is None
+    # The logistic expansion holds near its centre alone; further out, one step is all it supports.
+    for _ in range(0 if exact else 50):
+        if _effect_size(moments, theta - moments.centre) > _EXPANSION_REACH:
+            break
         inverse, step = _linearise(moments, theta)
         theta = theta + step
-        if moments.curvature is None or _effect_size(moments, step) < 1e-13:
+        if exact := _effect_size(moments, step) < 1e-12:
             break
-    else:
-        raise ConvergenceError(_NO_ROOT)
-    if moments.curvature is not None and _effect_size(moments, theta - moments.centre) > 0.5:
-        raise ConvergenceError(
-            "the logistic estimate lies too far from the pilot's to be trusted: raise r0"
-        )
-    return Solution(theta, inverse, inverse @ moments.w_map(moments.error_combination(theta)))
+    influence = inverse @ moments.w_map(moments.error_combination(theta))
+    return Solution(theta, inverse, influence, exact)
 
 
-def solve_rows(
-    residuals: Residuals, start: np.ndarray, a: np.ndarray | None = None
-) -> np.ndarray:
+def solve_rows(residuals: Residuals, start: np.ndarray, a: np.ndarray | None = None) -> np.ndarray:
     """The exact root on rows held in memory."""
     theta = start
     for _ in range(100):

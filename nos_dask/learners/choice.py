@@ -53,7 +53,9 @@ def _one(option: Any) -> Learner:
     defaults = SETTINGS[name]
     for key, value in given.items():
         if key not in defaults:
-            raise OptionError(f"learner {name!r} has no setting {key!r}{suggest(str(key), defaults)}")
+            raise OptionError(
+                f"learner {name!r} has no setting {key!r}{suggest(str(key), defaults)}"
+            )
         whole = isinstance(defaults[key], int)
         if type(value) not in ((int,) if whole else (int, float)) or not 0 < value <= _LARGEST[key]:
             kind = "whole number" if whole else "number"

@@ -45,7 +45,9 @@ class External:
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         step = max(1, _VALUES_AT_ONCE // (len(self.levels) + int(self.levels.sum())))
-        designs = (self.design(features[:, i : i + step]) for i in range(0, features.shape[1], step))
+        designs = (
+            self.design(features[:, i : i + step]) for i in range(0, features.shape[1], step)
+        )
         if is_classifier(self.estimator):
             return np.concatenate([self.estimator.predict_proba(x)[:, 1] for x in designs])
         return np.concatenate([np.ravel(self.estimator.predict(x)) for x in designs])

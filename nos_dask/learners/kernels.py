@@ -89,7 +89,11 @@ def _add_trees(
     for tree in trees:
         start, stop = first[tree], first[tree + 1]
         if stop == start + 1:
-            s, t, e = _registers(slots, start), _registers(thresholds, start), _registers(leaves, start)
+            s, t, e = (
+                _registers(slots, start),
+                _registers(thresholds, start),
+                _registers(leaves, start),
+            )
             for i in range(count):
                 total[i] += _pick(tile, s, t, e, i)
         elif stop > start:

@@ -18,7 +18,9 @@ from nos_dask.learners.regression import TAKES_A_MARGIN, fit_mean, fit_task
 from nos_dask.learners.training import Task, TrainingSet
 
 # The lasso's path is cut short on purpose, and cross-validation judges each point as it stands.
-warnings.filterwarnings("ignore", category=ConvergenceWarning, module=r"sklearn\.linear_model\._coo")
+warnings.filterwarnings(
+    "ignore", category=ConvergenceWarning, module=r"sklearn\.linear_model\._coo"
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,9 @@ def fit_nuisances(
     if targets.logistic:
         if targets.learner(0).name in TAKES_A_MARGIN:
             return Nuisances([_log_odds(targets, data, y, v, seed), *models], np.zeros(0))
-        return Nuisances([_refitted_log_odds(targets, data, base, y, d, seed), *models], np.zeros(0))
+        return Nuisances(
+            [_refitted_log_odds(targets, data, base, y, d, seed), *models], np.zeros(0)
+        )
 
     # Learning y directly would learn theta'm a second time, and the gap between the two attempts
     # biases theta toward zero. With a rough theta taken out, only g is left to learn.

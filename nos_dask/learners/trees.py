@@ -73,7 +73,9 @@ def boost(
         if loss < mark * (1 - TOLERANCE) - 1e-8:
             mark, progressed = loss, rounds
     trees = _as_data(booster[:best_rounds], binned) if best_rounds else None
-    return Boosted(trees, best, best_rounds, rounds >= max_rounds and rounds - progressed < patience)
+    return Boosted(
+        trees, best, best_rounds, rounds >= max_rounds and rounds - progressed < patience
+    )
 
 
 def forest(

@@ -1,0 +1,104 @@
+"""Running analyses: one, or several side by side."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nos_dask.api.files import generated
+from nos_dask.data.catalog import Secrets, fill_in, read_catalog
+from nos_dask.data.dataset import Dataset
+from nos_dask.errors import DataError, NosWarning, OptionError, suggest
+from nos_dask.pipeline.chain import Runner, analyse, call, check_options
+from nos_dask.pipeline.engine import Engine
+from nos_dask.results.comparison import Comparison
+from nos_dask.results.result import Result
+from nos_dask.spec import Analysis, Execution, parse, take
+
+_MOST_COMPARED = 200
+
+
+@dataclass(frozen=True)
+class Request:
+    """Checked options and found data: all that can be settled without reading a row."""
+
+    dataset: Dataset
+    specs: list[Analysis]
+    execution: Execution
+
+    def run(self, runner: Runner = call) -> list[Result]:
+        with Engine(self.execution) as engine:
+            return analyse(self.dataset, self.specs, engine, runner)
+
+
+def prepare(
+    data: Any,
+    options: dict[str, Any],
+    variations: Sequence[dict[str, Any]] = ({},),
+    secrets: Secrets | None = None,
+) -> Request:
+    """Options given here override a catalog entry's, and each variation overrides both."""
+    options = {name: value for name, value in options.items() if value is not None}
+    execution = take(Execution, options)
+    storage, kind, name = options.pop("storage_options", None), options.pop("format", None), None
+    entries = read_catalog(execution.catalog) if isinstance(data, str) and "/" not in data else {}
+    if isinstance(data, str) and data in entries:
+        name, entry = data, entries[data]
+        options = entry.columns | entry.options | options
+    elif entries and "*" not in data and not os.path.exists(data):
+        raise DataError(f"{data} is neither a file nor a catalog entry{suggest(data, entries)}")
+    elif isinstance(data, str | os.PathLike):
+        data = Dataset.find(data, storage, kind)  # a missing file matters more than a missing role
+    specs = [parse(Analysis, options | variation) for variation in variations]
+    for spec in specs:
+        check_options(spec)
+    if name:
+        data = fill_in(entry.location, secrets) or generated(entry.simulate or {})
+        storage, kind = storage or fill_in(entry.storage_options, secrets), kind or entry.format
+    dataset = data if isinstance(data, Dataset) else Dataset.find(data, storage, kind)
+    dataset.name = name
+    return Request(dataset, specs, execution)
+
+
+def fit(data: Any, **options: Any) -> Result:
+    """Estimate the effects of treatments `d` on the outcome `y`, controlling for `x`.
+
+    `data` is a catalog name, a path or URL (Parquet, Zarr, CSV), a pandas, Arrow, polars or Dask
+    frame, or a dict of NumPy or Dask arrays. `storage_options` go to fsspec. The other options:
+    """
+    (result,) = prepare(data, options).run()
+    for warning in result.facts.warnings:
+        warnings.warn(warning, NosWarning, stacklevel=2)
+    return result
+
+
+fit.__doc__ = (fit.__doc__ or "") + "".join(
+    f"\n    {name}: {field.description}"
+    for name, field in (Analysis.model_fields | Execution.model_fields).items()
+)
+
+
+def variations_of(learners: Any, criteria: Any, seeds: Any) -> list[dict[str, Any]]:
+    """Every combination. The criterion 'uniform' stands for that method."""
+    given = {"learner": learners, "criterion": criteria, "seed": seeds}
+    if not any(given.values()):
+        given["learner"] = ("auto", "lasso", "gbm")
+    axes = [
+        [{"method": "uniform"} if (name, v) == ("criterion", "uniform") else {name: v} for v in own]
+        for name, values in given.items()
+        if (own := [values] if isinstance(values, str | int) else values)
+    ]
+    found = list(itertools.islice(itertools.product(*axes), _MOST_COMPARED + 1))
+    if len(found) > _MOST_COMPARED:
+        raise OptionError(f"a comparison takes at most {_MOST_COMPARED} combinations")
+    return [{key: value for part in parts for key, value in part.items()} for parts in found]
+
+
+def compare(
+    data: Any, *, learners: Any = (), criteria: Any = (), seeds: Any = (), **options: Any
+) -> Comparison:
+    """Run one analysis across learners, criteria and seeds, in the same two reads."""
+    request = prepare(data, options, variations_of(learners, criteria, seeds))
+    return Comparison.of(request.specs, request.run())

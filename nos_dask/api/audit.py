@@ -1,0 +1,104 @@
+"""Checking a run record, and comparing two."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nos_dask.api.analysis import prepare
+from nos_dask.core.estimate import Estimates, estimate
+from nos_dask.data.storage import Location
+from nos_dask.errors import RecordError
+from nos_dask.results.record import check_files, load
+from nos_dask.results.result import Result
+from nos_dask.results.tables import plain_text, show
+
+_TOLERANCE = 1e-6  # in standard errors
+
+
+def _agree(left: Estimates, right: Estimates) -> bool:
+    for a, b in zip(vars(left).values(), vars(right).values()):
+        if a is None or b is None or a.theta.shape != b.theta.shape:
+            if a is not b:
+                return False
+            continue
+        se = np.sqrt(a.covariance.diagonal())
+        gaps = [(a.theta - b.theta) / se]
+        gaps += [
+            (getattr(a, c) - getattr(b, c)) / np.outer(se, se)
+            for c in ("sampling", "data", "pilot")
+        ]
+        if not all(np.all(np.abs(gap) <= _TOLERANCE) for gap in gaps):
+            return False
+    return True
+
+
+def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[str]:
+    """Check a record, and say what held. Whatever does not hold raises `RecordError`.
+
+    With `data`, the run is replayed too. `options` say where to run it, and bring back a
+    scikit-learn `learner`, which a record only describes.
+    """
+    check_files(Location(path), everything=True)
+    recorded = load(path)
+    if not _agree(recorded.estimates, estimate(recorded.evidence)):
+        raise RecordError(f"the estimates in {path} do not follow from its residuals and sums")
+    held = ["The checksums match.", "The estimates follow from the recorded residuals and sums."]
+    if data is None:
+        return held
+
+    was = recorded.provenance
+    if "learner" not in options and "'estimator'" in repr(was["options"]["learner"]):
+        raise RecordError(
+            "this run used a scikit-learn estimator: pass it to nos.verify as learner"
+        )
+    learner = {"learner": options.pop("learner")} if "learner" in options else {}
+    (replayed,) = prepare(data, options, [was["options"] | learner]).run()
+    now = replayed.provenance["data"]
+    same_listing = now["fingerprint"] == was["data"]["fingerprint"]
+    if not _agree(recorded.estimates, replayed.estimates) or recorded.n != replayed.n:
+        changed = _changes(was["versions"], replayed.provenance["versions"])
+        cause = f"these versions differ: {', '.join(changed) or 'none'}"
+        cause = cause if same_listing else "the data's fingerprint differs from the record's"
+        raise RecordError(f"the replay gives other estimates than {path}; {cause}")
+    moved = (
+        "The fingerprint differs, as it does for a copy, but the rows in use give the same sums."
+    )
+    return [*held, "The fingerprint matches." if same_listing else moved, "The replay agrees."]
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What changed between two runs, as (first, second), and how far the estimates moved."""
+
+    data: dict[str, tuple[Any, Any]]
+    options: dict[str, tuple[Any, Any]]
+    versions: dict[str, tuple[Any, Any]]
+    estimates: pd.DataFrame
+
+    def __repr__(self) -> str:
+        lines = []
+        for title in ("data", "options", "versions"):
+            changes = getattr(self, title)
+            lines.append(f"{title}: {'changed' if changes else 'the same'}")
+            lines += [show(f"  {key}: {a!r} -> {b!r}") for key, (a, b) in changes.items()]
+        return "\n".join([*lines, "", plain_text(self.estimates)])
+
+
+def diff(first: Any, second: Any) -> Difference:
+    """Compare two results or records."""
+    a, b = (run if isinstance(run, Result) else load(run) for run in (first, second))
+    table = pd.DataFrame({"first": a.coef, "second": b.coef, "change": b.coef - a.coef})
+    table["in first's se"], table["se ratio"] = table["change"] / a.se, b.se / a.se
+    data = _changes(a.provenance["data"] | {"n": a.n}, b.provenance["data"] | {"n": b.n})
+    options, versions = (
+        _changes(a.provenance[k], b.provenance[k]) for k in ("options", "versions")
+    )
+    return Difference(data, options, versions, table)

@@ -1,0 +1,1 @@
+"""Tables as blocks of known length: finding, reading, checking and encoding them."""

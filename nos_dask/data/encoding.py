@@ -1,0 +1,213 @@
+"""From Arrow columns to the numbers that learners and scores use. The pilot fixes the rules."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nos_dask import limits
+from nos_dask.core.randomness import scramble
+from nos_dask.data.roles import CATEGORICAL_ADVICE, Roles
+from nos_dask.data.types import family, nan_as_null, numbers
+from nos_dask.errors import DataError, IdentificationError, listed
+
+NUMBER_LIKE = r"^\s*[-+(\x{2212}]?[$€£]?\s*[0-9.,'\x{a0}\x{202f} ]*[0-9][.,]?([eE][-+]?[0-9]+)?\s*[%$€£)-]?\s*$"  # noqa: E501
+_LARGEST_FEATURE = 1e18  # its square still fits float32
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows as numbers, one row of each array a column of the table."""
+
+    rows: np.ndarray
+    features: np.ndarray
+    targets: np.ndarray
+    weight: np.ndarray | None
+    group: np.ndarray | None
+    cluster: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def units(self) -> np.ndarray:
+        """What folds are made of."""
+        return self.rows if self.cluster is None else self.cluster
+
+    def take(self, positions: np.ndarray) -> Self:
+        taken = {k: a.take(positions, axis=-1) for k, a in vars(self).items() if a is not None}
+        return replace(self, **taken)
+
+
+@dataclass(frozen=True)
+class Control:
+    """A category's levels, commonest first, or a number's shift and scale into float32."""
+
+    name: str
+    levels: pa.Array | None = None
+    shift: Any = 0
+    scale: float = 1.0
+
+    def write(self, column: pa.ChunkedArray, out: np.ndarray) -> None:
+        if self.levels is not None:
+            out[:] = pc.index_in(nan_as_null(column), self.levels).fill_null(len(self.levels))
+            return
+        values = numbers(column)
+        if self.shift:
+            values = (values.astype(np.int64) if values.dtype.kind == "u" else values) - self.shift
+        if values.dtype == np.float64 or self.scale != 1:
+            np.clip(values * self.scale, -_LARGEST_FEATURE, _LARGEST_FEATURE, out=out)
+        else:
+            out[:] = values
+
+
+@dataclass(frozen=True)
+class Encoder:
+    roles: Roles
+    controls: list[Control]
+    two_levels: dict[str, list[Any]]  # a binary target's values for 0 and for 1
+    groups: pa.Array | None
+    weight_scale: float
+
+    @classmethod
+    def fit(cls, table: pa.Table, roles: Roles, groups: pa.Array | None) -> Self:
+        controls = [_control(name, table[name], name in roles.categorical) for name in roles.x]
+        two_levels = {}
+        for name, label in zip(roles.targets, roles.labels):
+            if family(table[name].type) == "boolean":
+                two_levels[name] = [False, True]
+            elif family(table[name].type) == "text":
+                two_levels[name] = _two_levels(table[name], label)
+        scale = float(numbers(table[roles.weights]).mean(dtype=float)) if roles.weights else 1.0
+        return cls(roles, controls, two_levels, groups, scale)
+
+    @property
+    def levels(self) -> np.ndarray:
+        """Codes of each control: 0 for a number, else its levels and one for those unseen."""
+        return np.array([0 if c.levels is None else len(c.levels) + 1 for c in self.controls])
+
+    def encode(
+        self,
+        table: pa.Table,
+        rows: np.ndarray,
+        keep: np.ndarray | None = None,
+        used: np.ndarray | None = None,
+    ) -> Encoded:
+        """The rows at `keep`. Features outside `used` are left unwritten, and so cost nothing."""
+        roles, subset = self.roles, keep is not None and len(keep) < len(table)
+
+        def column(name: str) -> pa.ChunkedArray:
+            return table[name].take(keep) if subset else table[name]
+
+        rows = rows[keep] if subset else rows
+        features = np.empty((len(self.controls), len(rows)), np.float32)
+        for j in range(len(self.controls)) if used is None else used:
+            self.controls[j].write(column(self.controls[j].name), features[j])
+        targets = np.empty((len(roles.targets), len(rows)))
+        for target, name, label in zip(targets, roles.targets, roles.labels):
+            target[:] = self._target(column(name), name, label)
+        if roles.logistic:
+            for value in targets[0][(targets[0] != 0) & (targets[0] != 1)][:1]:
+                raise DataError(
+                    f"the logistic {roles.labels[0]} must be 0 or 1, but holds {value:g}"
+                )
+        weight = group = cluster = None
+        if roles.weights:
+            weight = numbers(column(roles.weights)).astype(float) / self.weight_scale
+        if roles.by:
+            group = pc.index_in(nan_as_null(column(roles.by)), self.groups).to_numpy()
+        for name in roles.cluster:
+            key = _hashed(column(name))
+            cluster = key if cluster is None else scramble(cluster * np.uint64(31) + key)
+        return Encoded(rows, features, targets, weight, group, cluster)
+
+    def _target(self, column: pa.ChunkedArray, name: str, label: str) -> np.ndarray:
+        if family(column.type) != "text":
+            return numbers(column)
+        codes = pc.index_in(column, pa.array(self.two_levels[name], column.type))
+        if codes.null_count:
+            _two_levels(
+                pa.chunked_array([*column.chunks, self.two_levels[name]], column.type), label
+            )
+        return codes.to_numpy()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "controls": [
+                {"name": c.name, "shift": c.shift, "scale": c.scale}
+                if c.levels is None
+                else {"name": c.name, "levels": plain_values(c.levels)}
+                for c in self.controls
+            ],
+            "two_levels": self.two_levels,
+        }
+
+
+def plain_values(values: pa.Array) -> list[Any]:
+    return [v if isinstance(v, str | int | float | None) else str(v) for v in values.to_pylist()]
+
+
+def _two_levels(column: pa.ChunkedArray, label: str) -> list[str]:
+    levels = sorted(pc.unique(column).to_pylist())
+    if len(levels) == 1:
+        raise IdentificationError(f"{label} is constant among the training rows")
+    if len(levels) > 2:
+        raise DataError(
+            f"{label} must be numeric or have two levels, but holds {listed(levels, 4)}"
+        )
+    return levels
+
+
+def _control(name: str, column: pa.ChunkedArray, declared: bool) -> Control:
+    if declared or family(column.type) == "text":
+        counts = pa.Table.from_struct_array(pc.value_counts(nan_as_null(column)))
+        limits.require_at_most(len(counts), limits.LEVELS, f"levels of {name!r}")
+        if not declared and (stray := numbers_as_text(column)):
+            raise DataError(
+                f"control {name!r} holds numbers as text, such as {stray!r}: {CATEGORICAL_ADVICE}"
+            )
+        ranked = counts.sort_by([("counts", "descending"), ("values", "ascending")])
+        return Control(name, ranked["values"].combine_chunks())
+    values = numbers(column.slice(0, 4_000))
+    values = np.sort(values[values == values])
+    if not len(values):
+        return Control(name)
+    # The rules depend on the values alone, so a column encodes alike in any type that holds it.
+    low, middle, high = (values[int(share * (len(values) - 1))].item() for share in (0.1, 0.5, 0.9))
+    spread = high - low or values[-1].item() - values[0].item()
+    size = spread or abs(middle) or 1
+    scale = 1.0 if 1e-9 < size < 1e9 else 2.0 ** -round(np.log2(float(size)))
+    return Control(name, None, middle if abs(middle) > 30 * spread else 0, scale)
+
+
+def numbers_as_text(column: pa.ChunkedArray) -> str | None:
+    """A telling value if a text column is mostly numbers; None if it reads as labels."""
+    values = column.drop_null()
+    distinct = pc.unique(values)
+    like_number = pc.match_substring_regex(distinct, NUMBER_LIKE)
+    if not len(values) or pc.mean(pc.is_in(values, distinct.filter(like_number))).as_py() < 0.5:
+        return None
+    if pc.any(pc.match_substring_regex(distinct, r"^0[0-9]+$")).as_py():
+        return None  # leading zeros mark codes, such as postcodes
+    strays = distinct.filter(pc.invert(like_number))
+    if len(strays):
+        return strays[0].as_py()
+    broken = distinct.filter(pc.invert(pc.match_substring_regex(distinct, r"^-?[0-9]+$")))
+    # A few whole numbers lose nothing as levels.
+    return broken[0].as_py() if len(broken) else distinct[0].as_py() if len(distinct) > 20 else None
+
+
+def _hashed(column: pa.ChunkedArray) -> np.ndarray:
+    if family(column.type) == "text":
+        coded = column.combine_chunks().dictionary_encode()
+        keys = pd.util.hash_array(coded.dictionary.to_numpy(zero_copy_only=False), categorize=False)
+        return keys[coded.indices.to_numpy()]
+    values = numbers(column)
+    if values.dtype.kind == "f":
+        whole = (values == np.rint(values)) & (np.abs(values) < 2.0**62)
+        integers = np.where(whole, values, 0).astype(np.int64)
+        values = np.where(whole, integers, values.astype(float).view(np.int64))
+    return scramble(values.astype(np.uint64))

@@ -1,0 +1,141 @@
+"""Tables already in Python: pandas, Arrow, polars and Dask frames, and dicts of arrays."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nos_dask.data.arrays import ColumnMap, by_array, common_length, map_columns, split_columns
+from nos_dask.data.filters import Filter
+from nos_dask.data.source import Block, Layout, block_rows, stream
+from nos_dask.data.types import FAULT, plain_field, with_note
+from nos_dask.errors import OptionError
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryRows:
+    start: int
+    rows: int
+    data: Any  # an Arrow table, a pandas frame, or arrays by name
+    columns: ColumnMap
+    name: str = ""
+
+    def tables(self, location: None, schema: pa.Schema) -> Iterator[pa.Table]:
+        if isinstance(self.data, pa.Table):
+            yield self.data.select(schema.names)
+        elif isinstance(self.data, pd.DataFrame):
+            yield pa.table({name: _from_pandas(self.data[name]) for name in schema.names})
+        else:
+            found = dict[str, pa.Array]()
+            for key, wanted in by_array(self.columns, schema.names).items():
+                found.update(split_columns(self.data[key], wanted))
+            yield pa.table({name: found[name] for name in schema.names})
+
+
+def _from_pandas(series: pd.Series) -> Any:
+    # NaN already means missing, so floats can be shared without a copy or a null mask.
+    is_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
+    return pa.array(series.to_numpy() if is_float else series)
+
+
+def _pieces(start: int, rows: int, data: Any, columns: ColumnMap) -> list[MemoryRows]:
+    return [MemoryRows(start, rows, data, columns)]
+
+
+class MemoryTable:
+    def __init__(self, data: Any) -> None:
+        self.columns = ColumnMap()
+        if isinstance(data, Mapping):
+            data = {str(key): _as_array(array) for key, array in data.items()}
+            self._schema, self.columns = map_columns(data, {})
+        elif isinstance(data, pd.DataFrame) or hasattr(data, "map_partitions"):
+            if not all(isinstance(name, str) for name in data.columns):
+                data = data.rename(columns=str)
+            example = getattr(data, "_meta_nonempty", data)
+            self._schema = pa.schema(_pandas_field(*pair) for pair in example.items())
+        elif hasattr(data, "__arrow_c_stream__"):
+            data = data if isinstance(data, pa.Table) else pa.table(data)
+            self._schema = pa.schema(map(plain_field, data.schema))
+        else:
+            raise OptionError(
+                "data must be a catalog name, a path, a data frame or a dict of arrays, "
+                f"not {type(data).__name__}"
+            )
+        self.data = data
+
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def layout(self, schema: pa.Schema, row_filter: Filter | None) -> Layout:
+        data, size = self.data, block_rows(len(schema))
+        if isinstance(data, dict):
+            data = {key: data[key] for key in by_array(self.columns, schema.names)}
+            if any(map(dask.is_dask_collection, data.values())):
+                return self._lazy(schema, *_array_parts(data, size))
+            rows = common_length(data)
+        else:
+            data = data.select(schema.names) if isinstance(data, pa.Table) else data[schema.names]
+            if dask.is_dask_collection(data):
+                return self._lazy(schema, data.map_partitions(len).compute(), data.to_delayed())
+            rows = len(data)
+
+        def part(span: slice) -> Any:
+            return {k: a[span] for k, a in data.items()} if isinstance(data, dict) else data[span]
+
+        spans = [(start, min(size, rows - start)) for start in range(0, rows, size)]
+        blocks = [Block(i, n, _pieces(i, n, part(slice(i, i + n)), self.columns)) for i, n in spans]
+        return Layout(schema, rows, blocks)
+
+    def _lazy(self, schema: pa.Schema, lengths: Any, parts: list[Any]) -> Layout:
+        blocks, start = [], 0
+        for rows, part in zip(map(int, lengths), parts):
+            if rows:
+                pieces = dask.delayed(_pieces)(start, rows, part, self.columns)
+                blocks.append(Block(start, rows, pieces))
+            start += rows
+        return Layout(schema, start, blocks)
+
+
+def _as_array(values: Any) -> Any:
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    if dask.is_dask_collection(values):
+        return values.compute_chunk_sizes() if np.isnan(values.size) else values
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    return np.asarray(values)
+
+
+def _array_parts(arrays: dict[str, Any], size: int) -> tuple[Any, list[Any]]:
+    import dask.array as da
+
+    common_length(arrays)
+    chunks = next(a for a in arrays.values() if dask.is_dask_collection(a)).chunks[0]
+    rows = chunks if max(chunks) <= 8 * size else size
+    aligned = {k: da.asarray(a).rechunk((rows, -1)[: a.ndim]) for k, a in arrays.items()}
+    parts = zip(*(array.to_delayed(optimize_graph=False).ravel() for array in aligned.values()))
+    return next(iter(aligned.values())).chunks[0], [dict(zip(aligned, part)) for part in parts]
+
+
+def _pandas_field(name: str, series: pd.Series) -> pa.Field:
+    try:
+        example = series if series.dtype == object else series.iloc[:1]
+        return plain_field(pa.field(name, _from_pandas(example).type))
+    except (ValueError, TypeError, pa.ArrowException) as failure:
+        return with_note(pa.field(name, pa.null()), FAULT, f"mixes types: {failure}")
+
+
+def content_digest(layout: Layout) -> str:
+    """A fingerprint of the values in use, one block at a time."""
+    hasher = hashlib.sha256(str(layout.schema.names).encode())
+    for block in layout.blocks:
+        pieces = block.pieces.compute() if dask.is_dask_collection(block.pieces) else block.pieces
+        for batch in stream(pieces, None, layout.schema):
+            for column in batch.table.columns:
+                hasher.update(pd.util.hash_array(column.to_numpy()).tobytes())
+    return hasher.hexdigest()

@@ -1,0 +1,143 @@
+"""Which column plays which role, checked against the schema before any row is read."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+import pyarrow as pa
+
+from nos_dask import limits
+from nos_dask.data.filters import Filter
+from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, family, note
+from nos_dask.errors import DataError, OptionError, suggest
+from nos_dask.spec import Analysis
+
+CATEGORICAL_ADVICE = "mend the values, or name the column in `categorical` if they are labels"
+
+
+@dataclass(frozen=True)
+class Roles:
+    y: str
+    d: tuple[str, ...]
+    z: tuple[str, ...]
+    x: tuple[str, ...]
+    categorical: tuple[str, ...]  # declared so, by the user or by the data's writer
+    cluster: tuple[str, ...]
+    weights: str | None
+    by: str | None
+    logistic: bool
+    where: str | None
+    filter: Filter | None = field(repr=False, compare=False)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.y, *self.d, *self.z
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        kinds = ["outcome"] + ["treatment"] * len(self.d) + ["instrument"] * len(self.z)
+        return tuple(f"{kind} {name!r}" for kind, name in zip(kinds, self.targets))
+
+    @property
+    def required(self) -> list[str]:
+        """A row that lacks one of these is dropped."""
+        weights = [self.weights] if self.weights else []
+        return list(dict.fromkeys([*self.targets, *weights, *self.cluster]))
+
+    def columns(self, controls: tuple[str, ...] | None = None) -> list[str]:
+        """What a pass reads, given the controls that it needs."""
+        by, filtered = [self.by] if self.by else [], self.filter.columns if self.filter else []
+        x = self.x if controls is None else controls
+        return list(dict.fromkeys([*self.required, *by, *filtered, *x]))
+
+
+def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
+    names, known = schema.names, Counter(schema.names)
+    named = {
+        "y": (spec.y,),
+        "d": spec.d,
+        "z": spec.z,
+        "weights": (spec.weights,) if spec.weights else (),
+        "cluster": spec.cluster,
+        "by": (spec.by,) if spec.by else (),
+    }
+    for role, columns in named.items():
+        for name in (name for name in columns if name not in known):
+            raise OptionError(f"{role}: unknown column {name!r}{suggest(name, names)}")
+
+    def expand(role: str, patterns: tuple[str, ...], skip: set[str]) -> list[str]:
+        found: list[str] = []
+        for pattern in patterns:
+            matches = [pattern]
+            if pattern not in known:
+                matches = [n for n in names if n not in skip and fnmatchcase(n, pattern)]
+            if not matches and set(pattern) & set("*?["):
+                raise OptionError(f"{role}: the pattern {pattern!r} matches no free column")
+            if not matches:
+                raise OptionError(f"{role}: unknown column {pattern!r}{suggest(pattern, names)}")
+            found += matches
+        return list(dict.fromkeys(found))
+
+    taken = {name for columns in named.values() for name in columns}
+    # Group effects are confounded by the groups' own levels unless `by` is a control too.
+    x = list(dict.fromkeys([*expand("x", spec.x, taken - set(named["by"])), *named["by"]]))
+    limits.require_at_most(len(x), limits.CONTROLS, "controls")
+    _refuse_two_roles({**named, "x": tuple(x)}, several_treatments=len(spec.d) > 1)
+    declared = {*expand("categorical", spec.categorical, set(names) - set(x)), *named["by"]}
+    for name in sorted(declared - set(x)):
+        raise OptionError(f"categorical: {name!r} is not one of the controls")
+    for name in (name for name in (*taken, *x) if known[name] > 1):
+        raise DataError(f"the data have {known[name]} columns called {name!r}")
+    return Roles(
+        spec.y,
+        spec.d,
+        spec.z,
+        tuple(x),
+        tuple(name for name in x if name in declared),
+        spec.cluster,
+        spec.weights,
+        spec.by,
+        spec.kind == "logistic",
+        spec.where,
+        Filter(spec.where, names) if spec.where else None,
+    )
+
+
+def _refuse_two_roles(roles: dict[str, tuple[str, ...]], several_treatments: bool) -> None:
+    # Fixed effects may be clustered, and an exogenous treatment beside others is its own instrument.
+    allowed = [{"cluster", "x"}, {"by", "x"}, {"by", "cluster"}, {"weights", "x"}]
+    allowed += [{"d", "z"}] * several_treatments
+    seen: dict[str, list[str]] = {}
+    for role, columns in roles.items():
+        for name in columns:
+            for other in seen.setdefault(name, []):
+                if other == role:
+                    raise OptionError(f"column {name!r} is given twice in {role}")
+                if {role, other} not in allowed:
+                    raise OptionError(f"column {name!r} has two roles: {other} and {role}")
+            seen[name].append(role)
+
+
+def check_types(roles: Roles, schema: pa.Schema) -> Roles:
+    """Refuse types that do not suit their roles, and complete what depends on types."""
+    marked = {name for name in roles.x if note(schema.field(name), CATEGORY) is not None}
+    declared = tuple(name for name in roles.x if name in marked or name in roles.categorical)
+    roles = replace(roles, categorical=declared)
+    for name in roles.columns():
+        column = schema.field(name)
+        if fault := note(column, FAULT):
+            raise DataError(f"column {name!r} {fault}")
+        stray = note(column, AS_TEXT)
+        if stray and name not in (*roles.categorical, *roles.cluster):
+            advice = f": {CATEGORICAL_ADVICE}" if name in roles.x else ""
+            raise DataError(f"column {name!r} looks numeric, but {stray}{advice}")
+    for name, label in zip(roles.targets, roles.labels):
+        kind = family(schema.field(name).type)
+        if kind == "time" or (kind == "text" and name == roles.y and not roles.logistic):
+            hint = "; for a two-level outcome use model 'logistic'" * (kind == "text")
+            raise DataError(f"{label} must be numeric, but holds {kind} values{hint}")
+    if roles.weights and family(schema.field(roles.weights).type) != "number":
+        raise DataError(f"weights {roles.weights!r} must be numeric")
+    if roles.where:
+        return replace(roles, filter=Filter(roles.where, schema.names, schema))
+    return roles

@@ -1,0 +1,40 @@
+"""Which rows of a batch enter the analysis. Every pass decides it here, and so decides alike."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from nos_dask.data.roles import Roles
+from nos_dask.data.source import Batch
+from nos_dask.data.types import missing, numbers
+from nos_dask.errors import DataError
+
+
+def usable_rows(batch: Batch, roles: Roles) -> tuple[np.ndarray, Counter[str]]:
+    """Positions of the rows to use, and how many the filter passed but a column's gap dropped."""
+    table, dropped = batch.table, Counter[str]()
+    wanted = roles.filter.mask(table) if roles.filter else np.ones(len(table), bool)
+    keep = wanted.copy()
+    for name in roles.required:
+        absent = missing(table[name])
+        if name == roles.weights:
+            weights = numbers(table[name])
+            for position in np.flatnonzero((weights < 0) & wanted)[:1]:
+                where = batch.origin(batch.rows[position])
+                raise DataError(f"weights {name!r} hold a negative value in {where}")
+            absent = ~(weights > 0)
+        if absent is not None and (count := int(np.count_nonzero(absent & wanted))):
+            dropped[name] = count
+            keep &= ~absent
+    return np.flatnonzero(keep), dropped
+
+
+def refuse_infinite(batch: Batch, keep: np.ndarray, names: Iterable[str]) -> None:
+    for name in names:
+        column = batch.table[name]
+        if pa.types.is_floating(column.type) and (infinite := np.isinf(numbers(column))).any():
+            for position in keep[infinite[keep]][:1]:
+                where = batch.origin(batch.rows[position])
+                raise DataError(f"column {name!r} holds an infinite value in {where}")

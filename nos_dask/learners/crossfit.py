@@ -1,0 +1,31 @@
+"""Nuisances by fold: each row is predicted by the fit that did not see it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nos_dask.core.randomness import fold_of
+from nos_dask.learners.nuisances import Nuisances
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """Fit k leaves out fold k. A lone fit serves every row."""
+
+    fits: list[Nuisances]
+    seed: int
+    repeat: int
+
+    @property
+    def used(self) -> np.ndarray:
+        return np.unique(np.concatenate([model.used for fit in self.fits for model in fit.models]))
+
+    def predict(self, features: np.ndarray, units: np.ndarray) -> np.ndarray:
+        if len(self.fits) == 1:
+            return self.fits[0].predict(features)
+        folds = fold_of(self.seed, self.repeat, units, len(self.fits))
+        predictions = np.empty((len(self.fits[0].models), len(units)))
+        for k, fit in enumerate(self.fits):
+            rows = np.flatnonzero(folds == k)
+            predictions[:, rows] = fit.predict(features, rows)
+        return predictions

@@ -1,0 +1,1 @@
+"""The stages of an analysis, on Dask, and the one chain that calls them."""

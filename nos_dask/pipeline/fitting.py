@@ -1,0 +1,208 @@
+"""Fit the nuisances on the pilot, and grow the pilot if their error would dominate."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+
+from nos_dask.core.estimate import SHIFT_MULTIPLE
+from nos_dask.core.moments import Moments, cells_of
+from nos_dask.core.randomness import derive_seed, fold_of, uniform
+from nos_dask.core.scores import Residuals
+from nos_dask.core.solver import logistic_regression, solve, solve_rows
+from nos_dask.data.encoding import Encoded, Encoder
+from nos_dask.data.roles import Roles
+from nos_dask.errors import ConvergenceError, IdentificationError, OptionError
+from nos_dask.learners.choice import Learner
+from nos_dask.learners.crossfit import CrossFit
+from nos_dask.learners.nuisances import Nuisances, Targets, fit_nuisances
+from nos_dask.learners.training import TrainingSet
+from nos_dask.pipeline import checks
+from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.pilot import Census, Pilot
+from nos_dask.pipeline.sizes import GROWTH, Training
+
+_PROBE_ROWS = 30_000
+_ENOUGH_OF_A_RARE_VALUE = 400
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The options that the fits depend on."""
+
+    training: Training
+    learners: dict[str, Learner]
+    folds: int
+    repeats: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Fits:
+    encoder: Encoder
+    main: list[CrossFit]  # one for each repeated split
+    halved: CrossFit | None  # trained on half as many rows, to measure the nuisances' bias
+    folds_by_cluster: bool
+    rows: int = 0
+    largest_key: float = 0.0
+    pilot: Residuals | None = None  # out of fold
+    centres: np.ndarray | None = None  # the pilot's estimate, overall and for each group
+    pilot_variance: np.ndarray | None = None  # a forecast of the allowance
+    quality: tuple[dict[str, Any], ...] = ()
+    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def crossed(self) -> bool:
+        """Whether even the main fits never predict a row that they were trained on."""
+        return len(self.main[0].fits) > 1
+
+    def residuals(self, fit: CrossFit, data: Encoded) -> Residuals:
+        roles = self.encoder.roles
+        fitted = fit.predict(data.features, data.units if self.folds_by_cluster else data.rows)
+        left, p = data.targets - fitted, len(roles.d)
+        return Residuals(
+            data.targets[0] if roles.logistic else left[0],
+            left[1 : 1 + p],
+            left[1 + p :] if roles.z else None,
+            fitted[0] if roles.logistic else None,
+            data.weight,
+            data.group,
+            data.cluster,
+        )
+
+
+def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Learning) -> Fits:
+    training = learning.training
+    groups = None if census.groups is None else census.groups["group"].combine_chunks()
+    rows = training.rows
+    while True:
+        head = pilot.head(rows)
+        encoder = Encoder.fit(head.table, roles, groups)
+        data = encoder.encode(head.table, head.rows)
+        rarest = checks.rarest_value(data)
+        if rarest < _ENOUGH_OF_A_RARE_VALUE and rows < training.most_rows:
+            rows = min(training.most_rows, rows * GROWTH)
+            continue
+        largest_key = float(head.keys[-1])
+        del head
+        fits = _fit_on(engine, encoder, data, learning, whole=rows == census.usable)
+        fits = replace(fits, rows=rows, largest_key=largest_key)
+        if training.most_rows < 1.5 * rows:
+            return fits
+        probe = pilot.head(min(_PROBE_ROWS, len(pilot) - rows), skip=rows)
+        clear, likely, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
+        supported = np.maximum(per_row / training.horizon, (training.target_se or 0) ** 2 / 2)
+        if np.mean(clear / supported) <= 1 and checks.unseen_share(data, encoder.levels) < 0.02:
+            return replace(fits, pilot_variance=likely)
+        rows = min(training.most_rows, rows * GROWTH)
+
+
+class _Trainer:
+    """Holds the training rows, so that Dask sends them to a worker once."""
+
+    def __init__(self, data: Encoded, levels: np.ndarray, targets: Targets, seed: int) -> None:
+        self.data, self.levels, self.targets, self.seed = data, levels, targets, seed
+
+
+def _train(trainer: _Trainer, positions: np.ndarray, name: str, threads: int) -> Nuisances:
+    data = trainer.data.take(positions)
+    weight = np.ones(len(data)) if data.weight is None else data.weight
+    rows = TrainingSet(data.features, trainer.levels, weight, data.rows)
+    return fit_nuisances(
+        trainer.targets, rows, data.targets, derive_seed(trainer.seed, name), threads
+    )
+
+
+def _fit_on(
+    engine: Engine, encoder: Encoder, data: Encoded, learning: Learning, whole: bool
+) -> Fits:
+    roles, seed = encoder.roles, learning.seed
+    checks.refuse_unidentified(data, encoder)
+    by_cluster, remarks = checks.folds_can_follow_clusters(data, encoder, seed, learning.folds)
+    units = data.units if by_cluster else data.rows
+    # The pilot is in random order already. Clusters are kept together, so hold-outs are fair.
+    order = np.arange(len(data))
+    if by_cluster:
+        order = np.argsort(uniform(seed, "hold-out", units), kind="stable")
+
+    def outside_each_fold(repeat: int, within: np.ndarray) -> list[np.ndarray]:
+        folds = fold_of(seed, repeat, units[within], learning.folds)
+        return [within[folds != k] for k in range(learning.folds)]
+
+    if learning.training.full or by_cluster or learning.folds > 2:
+        plans = [outside_each_fold(repeat, order) for repeat in range(learning.repeats)]
+        plans += [] if whole else [outside_each_fold(0, order[order < len(data) // 2])]
+    else:
+        plans = [[order], outside_each_fold(0, order)]
+    if min(len(part) for plan in plans for part in plan) < 10:
+        raise OptionError(f"{len(data)} training rows are too few for {learning.folds} folds")
+
+    targets = Targets(roles.logistic, roles.labels, len(roles.d), learning.learners)
+    trainer = dask.delayed(_Trainer(data, encoder.levels, targets, seed), traverse=False)
+    threads = engine.threads_each(sum(map(len, plans)))
+    tasks = [
+        dask.delayed(_train)(trainer, part, f"fit {i} {k}", threads)
+        for i, plan in enumerate(plans)
+        for k, part in enumerate(plan)
+    ]
+    trained = iter(engine.compute(tasks))
+    crossfits = [
+        CrossFit([next(trained) for _ in plan], seed, i if i < learning.repeats else 0)
+        for i, plan in enumerate(plans)
+    ]
+    main, halved = crossfits[: learning.repeats], next(iter(crossfits[learning.repeats :]), None)
+    fits = Fits(encoder, main, halved, by_cluster)
+    out_of_fold = fits.residuals(main[0] if fits.crossed or halved is None else halved, data)
+    checks.refuse_no_variation(out_of_fold, data, roles)
+    centres = _centres(out_of_fold, 0 if encoder.groups is None else len(encoder.groups))
+    quality = checks.fit_quality(out_of_fold, data, roles, main[0].fits[0], centres[0])
+    warnings = checks.fit_warnings(data, encoder, main)
+    # Method full has no use for its training rows' residuals, and they may be many.
+    pilot = None if learning.training.full else out_of_fold
+    return replace(
+        fits, pilot=pilot, centres=centres, quality=quality, remarks=remarks, warnings=warnings
+    )
+
+
+def _centres(residuals: Residuals, groups: int) -> np.ndarray:
+    """The cross-fitted pilot estimate. It steers the draw, and anchors the logistic expansion."""
+
+    def estimate(rows: Residuals) -> np.ndarray:
+        if rows.log_odds is None:
+            return solve_rows(rows, np.zeros(len(rows.v)))
+        start = logistic_regression(rows.v, rows.outcome, rows.row_weight, rows.log_odds)
+        try:
+            return solve_rows(rows, start)
+        except ConvergenceError:  # a small pilot's score may have no root, though the table's has
+            return start
+
+    centres = np.tile(estimate(residuals), (1 + groups, 1))
+    for centre, rows in zip(centres[1:], cells_of(residuals, groups)[1:]):
+        if len(own := residuals.take(rows)) >= 20 * len(residuals.w):
+            try:
+                centre[:] = estimate(own)
+            except (ConvergenceError, IdentificationError):
+                continue
+    return centres
+
+
+def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The allowance, measured on spare rows: what is clearly there, and what is likely.
+
+    The third array is each coefficient's variance times the number of rows used.
+    """
+    assert fits.halved is not None and fits.centres is not None
+    main, halved = (fits.residuals(fit, probe) for fit in (fits.main[0], fits.halved))
+    theta, count = fits.centres[0], len(probe)
+    bread = solve(Moments.of(main, theta, meat=False)).bread * count
+    errors = [rows.error_and_slope(theta)[0] for rows in (main, halved)]
+    own, other = (bread @ (r.w * e * r.row_weight) for r, e in zip((main, halved), errors))
+    shift, noise = (other - own).mean(axis=1), (other - own).var(axis=1) / count
+    relative_e = np.mean((errors[1] - errors[0]) ** 2) / np.mean(errors[0] ** 2)
+    relative_w = np.mean(np.mean((halved.w - main.w) ** 2, axis=1) / np.mean(main.w**2, axis=1))
+    per_row = own.var(axis=1)
+    chance = min(relative_e, relative_w) * per_row / fits.rows
+    clear, likely = (SHIFT_MULTIPLE**2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1))
+    return clear + chance, likely + chance, per_row

@@ -1,0 +1,142 @@
+"""The second read: every row's residuals, summed into moments and offered to the draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from nos_dask.core.criteria import ScoreRule
+from nos_dask.core.draws import Candidates, Draw
+from nos_dask.core.estimate import Evidence
+from nos_dask.core.moments import Moments, add_cells, add_optional, tally
+from nos_dask.core.scores import Residuals
+from nos_dask.data.encoding import Encoded
+from nos_dask.data.source import Batch, Layout
+from nos_dask.data.storage import Location
+from nos_dask.data.usable import usable_rows
+from nos_dask.pipeline.engine import Engine, Reader, each
+from nos_dask.pipeline.fitting import Fits
+from nos_dask.pipeline.pilot import pilot_keys
+
+
+@dataclass(frozen=True)
+class Totals:
+    passes: list[list[Moments]]
+    halved: list[Moments]
+    gap: np.ndarray | None
+    candidates: list[Candidates]
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            list(map(add_cells, self.passes, other.passes)),
+            add_cells(self.halved, other.halved),
+            add_optional(self.gap, other.gap),
+            [mine + theirs for mine, theirs in zip(self.candidates, other.candidates)],
+        )
+
+
+class Scorer:
+    """Scores rows with one set of fits, for any number of draws."""
+
+    def __init__(
+        self,
+        fits: Fits,
+        draws: Sequence[tuple[ScoreRule, Draw]],
+        *,
+        include_pilot: bool,
+        allowance: bool,
+    ) -> None:
+        self.fits, self.draws = fits, draws
+        self.skips_pilot = not (include_pilot or fits.crossed)
+        self.halved = fits.halved if allowance else None
+        crossfits = [*fits.main, *([self.halved] if self.halved else [])]
+        self.used = np.unique(np.concatenate([crossfit.used for crossfit in crossfits]))
+
+    @property
+    def columns(self) -> list[str]:
+        """Controls that no nuisance uses are not read again."""
+        roles = self.fits.encoder.roles
+        return roles.columns(tuple(roles.x[j] for j in self.used))
+
+    def encode(self, batch: Batch) -> tuple[Encoded, np.ndarray | slice]:
+        """The usable rows, and those among them that step two may use."""
+        encoder = self.fits.encoder
+        keep, _ = usable_rows(batch, encoder.roles)
+        data = encoder.encode(batch.table, batch.rows, keep, self.used)
+        if not self.skips_pilot:
+            return data, slice(None)
+        keys = pilot_keys(self.fits.main[0].seed, data.rows)
+        return data, np.flatnonzero(keys > self.fits.largest_key)
+
+    def __call__(self, batch: Batch) -> Totals:
+        fits, (data, scored) = self.fits, self.encode(batch)
+        centres = np.asarray(fits.centres)
+        repeats = [fits.residuals(crossfit, data).take(scored) for crossfit in fits.main]
+        main, halved, gap = repeats[0], [], None
+        if self.halved:
+            other = fits.residuals(self.halved, data).take(scored)
+            halved, gap = tally(other, centres, meat=False), _gap(main, other, centres[0])
+        drawable, rows = replace(main, cluster=None), data.rows[scored]
+        candidates = [
+            Candidates.of(draw, rows, rule.scores(main), drawable) for rule, draw in self.draws
+        ]
+        return Totals([tally(residuals, centres) for residuals in repeats], halved, gap, candidates)
+
+
+def _gap(main: Residuals, other: Residuals, theta: np.ndarray) -> np.ndarray:
+    errors = other.error_and_slope(theta)[0] - main.error_and_slope(theta)[0]
+    return np.vstack([errors, other.w - main.w]) ** 2 @ main.row_weight
+
+
+@dataclass(frozen=True)
+class Scored:
+    evidence: Evidence  # without a sample
+    samples: list[Any]
+    totals: list[float]  # each draw's sum of scores
+
+
+def _narrowed(layout: Layout, columns: Sequence[str]) -> pa.Schema:
+    wanted = set(columns)
+    return pa.schema(field for field in layout.schema if field.name in wanted)
+
+
+def score_and_sample(
+    engine: Engine, location: Location | None, layout: Layout, scorers: Sequence[Scorer]
+) -> list[Scored]:
+    schema = _narrowed(layout, [name for scorer in scorers for name in scorer.columns])
+    swept = engine.sweep(Reader(location, schema, partial(each, scorers)), layout.blocks)
+    scored = []
+    for scorer, totals in zip(scorers, swept):
+        fits, left_out = scorer.fits, []
+        if scorer.skips_pilot and fits.pilot is not None:
+            left_out = tally(fits.pilot, fits.centres)
+        evidence = Evidence(totals.passes, left_out, totals.halved, totals.gap, fits.rows)
+        samples = [candidates.finish() for candidates in totals.candidates]
+        scored.append(Scored(evidence, samples, [c.total for c in totals.candidates]))
+    return scored
+
+
+def _batch_scores(scorer: Scorer, rule: ScoreRule, batch: Batch) -> list[np.ndarray]:
+    (data, scored), scores = scorer.encode(batch), np.zeros(len(batch.rows))
+    residuals = scorer.fits.residuals(scorer.fits.main[0], data).take(scored)
+    scores[data.rows[scored] - batch.rows[0]] = rule.scores(residuals)
+    return [scores]
+
+
+def score_array(location: Location | None, layout: Layout, scorer: Scorer, rule: ScoreRule) -> Any:
+    """Every row's score as a lazy Dask array: 0 for a row that step two cannot draw."""
+    import dask
+    import dask.array as da
+
+    schema = _narrowed(layout, scorer.columns)
+    reader = Reader(location, schema, partial(_batch_scores, scorer, rule))
+    chunks, end = [], 0
+    for block, task in zip(layout.blocks, reader.tasks(layout.blocks)):
+        if block.start > end:
+            chunks.append(da.zeros(block.start - end))
+        chunks.append(da.from_delayed(dask.delayed(np.concatenate)(task), (block.rows,), float))
+        end = block.start + block.rows
+    return da.concatenate(chunks + [da.zeros(layout.rows - end)] * (layout.rows > end))

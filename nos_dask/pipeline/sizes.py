@@ -1,0 +1,88 @@
+"""How the method and the sizes follow from the options and the table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nos_dask.errors import OptionError
+from nos_dask.spec import SMALLEST_PILOT, Analysis, Method
+
+DEFAULT_R = 10_000
+SMALL_TABLE = 50_000  # up to here, fitting on every row costs about what a pilot would
+PILOT_SHARE_OF_MEMORY = 1 / 16
+GROWTH = 3
+# The pilot is sized for the top of r's step, so that a nearby r reuses the pilot and the fits.
+_R_STEPS = (20_000, 200_000)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the fits depend on, besides the pilot, the learners and the seed."""
+
+    full: bool
+    rows: int
+    most_rows: int  # the pilot grows to this if it proves too weak
+    horizon: int  # the number of rows whose precision the pilot must support
+    target_se: float | None = None
+
+
+def resolve_method(spec: Analysis, rows: int) -> Method:
+    if spec.method:
+        return spec.method
+    asks_for_a_sample = spec.shapes_the_draw or spec.r0 or spec.target_se
+    return "full" if rows <= SMALL_TABLE and not asks_for_a_sample else "optimal"
+
+
+def _rows_within(megabytes: float, columns: int) -> int:
+    return int(megabytes * 2**20 / (4 * columns))
+
+
+def _horizon(spec: Analysis, rows: int) -> int:
+    if spec.method == "scan" or spec.target_se:
+        return rows
+    return min(rows, next((top for top in _R_STEPS if (spec.r or DEFAULT_R) <= top), rows))
+
+
+def _first_pilot(spec: Analysis, rows: int) -> int:
+    # The bias falls like 1/r0 at best, and the standard error like 1/sqrt(rows used).
+    return max(10_000, int(40 * np.sqrt(_horizon(spec, rows))))
+
+
+def rows_to_gather(spec: Analysis, rows: int, columns: int) -> int:
+    """How many rows the first read keeps: the training rows, and a reserve to grow into."""
+    budget = _rows_within(spec.memory, columns)
+    if spec.r0 and spec.r0 > budget:
+        raise OptionError(f"r0 = {spec.r0:,} rows do not fit memory = {spec.memory:g} MB")
+    if spec.r0:
+        return spec.r0
+    if resolve_method(spec, rows) == "full":
+        return min(rows, budget)
+    growth = GROWTH**2 if spec.kind == "logistic" else GROWTH  # its outcome may be rare
+    wanted = max(SMALL_TABLE, growth * _first_pilot(spec, rows))
+    return min(wanted, _rows_within(spec.memory * PILOT_SHARE_OF_MEMORY, columns))
+
+
+def check_sizes(spec: Analysis, rows: int, what: str = "rows") -> None:
+    if rows < SMALLEST_PILOT:
+        raise OptionError(f"{rows} {what} are too few: it takes at least {SMALLEST_PILOT}")
+    if spec.r0 and spec.r0 > rows - SMALLEST_PILOT:
+        raise OptionError(f"r0 = {spec.r0:,} leaves too little of the {rows:,} {what}")
+    if spec.r and spec.r > rows:
+        raise OptionError(f"r = {spec.r:,} exceeds the {rows:,} {what}: use method 'scan'")
+
+
+def plan_training(spec: Analysis, usable: int, gathered: int) -> Training:
+    check_sizes(spec, usable, "usable rows")
+    if gathered < SMALLEST_PILOT:
+        raise OptionError(f"memory = {spec.memory:g} MB holds only {gathered} training rows")
+    if resolve_method(spec, usable) == "full":
+        return Training(True, gathered, gathered, 0)
+    if spec.r0:
+        return Training(False, spec.r0, spec.r0, 0)
+    most = min(gathered, usable // 2)
+    first = min(most, max(SMALLEST_PILOT, min(_first_pilot(spec, usable), usable // 4)))
+    return Training(False, first, most, _horizon(spec, usable), spec.target_se)
+
+
+def default_r(usable: int) -> int:
+    return min(DEFAULT_R, usable)

@@ -1,0 +1,1 @@
+"""Results: the object, its tables, plots and report, and the run record."""

@@ -1,0 +1,87 @@
+"""A set of estimated effects, and the intervals and tests that follow from their covariance."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nos_dask.core import inference
+from nos_dask.core.criteria import linear_combinations
+from nos_dask.core.estimate import Estimate
+from nos_dask.errors import OptionError
+from nos_dask.results.tables import export
+
+
+class Test(NamedTuple):
+    __test__ = False  # not for pytest to collect
+
+    statistic: float
+    df: int
+    p: float
+
+
+class Effects:
+    def __init__(self, index: pd.Index, estimate: Estimate, dof: int | None) -> None:
+        self._index, self._estimate, self._dof = index, estimate, dof
+
+    @property
+    def coef(self) -> pd.Series:
+        return pd.Series(self._estimate.theta, self._index, name="coef", copy=True)
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        return pd.DataFrame(self._estimate.covariance, self._index, self._index)
+
+    @property
+    def se(self) -> pd.Series:
+        return pd.Series(np.sqrt(self._estimate.covariance.diagonal()), self._index, name="se")
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """Estimates, standard errors, z, two-sided p-values and 95% intervals."""
+        z = self.coef / self.se
+        table = pd.DataFrame({"coef": self.coef, "se": self.se, "z": z, "p": self.pvalues()})
+        return pd.concat([table, self.confint()], axis=1)
+
+    @property
+    def shares(self) -> pd.DataFrame:
+        """How each variance splits between the draw, the table and the pilot."""
+        causes = ("sampling", "data", "pilot")
+        parts = pd.DataFrame(
+            {c: getattr(self._estimate, c).diagonal() for c in causes}, self._index
+        )
+        return parts.div(parts.sum(axis=1), axis=0)
+
+    def confint(self, level: float = 0.95, *, joint: bool = False) -> pd.DataFrame:
+        """With `joint`, the intervals cover all the effects at once."""
+        critical = inference.critical_value(level, self._dof)
+        if joint:
+            critical = inference.joint_critical_value(level, self._estimate.covariance, self._dof)
+        margin = critical * self.se
+        return pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
+
+    def pvalues(self, adjust: str | None = None) -> pd.Series:
+        """For a zero effect. `adjust` is max-t, holm, bonferroni or bh."""
+        z = (self.coef / self.se).to_numpy()
+        if adjust is None:
+            return pd.Series(inference.p_values(z, self._dof), self._index, name="p")
+        adjusted = inference.adjusted_p_values(z, self._estimate.covariance, self._dof, adjust)
+        return pd.Series(adjusted, self._index, name="p")
+
+    def test(self, weights: Any, value: Any = 0.0) -> Test:
+        """Wald test that weights @ coef = value, as in test({"price": 1, "ads": -1}, 0.5)."""
+        matrix = linear_combinations(weights, list(self._index), "test")
+        if np.size(value) not in (1, len(matrix)) or not matrix.any(axis=1).all():
+            raise OptionError("test: give one value, and some weight, for each hypothesis")
+        gap = matrix @ self._estimate.theta - np.ravel(value)
+        statistic, rank = inference.quadratic_form(
+            gap, matrix @ self._estimate.covariance @ matrix.T
+        )
+        return Test(statistic, rank, inference.wald_p_value(statistic, rank, self._dof))
+
+    def export(self, format: str) -> str:
+        """The summary as markdown, csv or latex."""
+        return export(self.summary, format)
+
+    def __repr__(self) -> str:
+        return repr(self.summary)

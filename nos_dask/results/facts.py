@@ -1,0 +1,28 @@
+"""What a reader needs to know beside the estimates. A run record stores it as it stands."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Facts:
+    model: str
+    method: str
+    outcome: str
+    treatments: list[str]
+    controls: int
+    seed: int
+    rows: int  # in the table
+    n: int  # usable
+    dropped: dict[str, int]
+    training_rows: int
+    r: int | None
+    by: str | None
+    groups: list[Any]
+    clusters: list[int]  # overall, then in each group
+    clusters_pooled: bool
+    coded_as_one: dict[str, Any]
+    nuisances: list[dict[str, Any]]
+    first_stage_f: list[float]
+    remarks: list[str]
+    warnings: list[str]

@@ -1,0 +1,173 @@
+"""The run record: a folder of JSON and NumPy arrays, with checksums. docs/records.md specifies it.
+
+The names of the stored classes and of their fields are the format. Renaming one takes a new
+format version and a migration.
+"""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from nos_dask.core.clusters import ClusterSums
+from nos_dask.core.draws import Sample
+from nos_dask.core.estimate import Estimate, Estimates, Evidence
+from nos_dask.core.moments import Moments
+from nos_dask.core.scores import Residuals
+from nos_dask.data.storage import Location, new_folder, reading
+from nos_dask.errors import NosError, RecordError
+from nos_dask.results.facts import Facts
+from nos_dask.results.result import Result
+
+FORMAT = 1
+CHECKSUMS = "SHA256SUMS"  # written last: a folder without it is not a record
+_PROBABILITIES = "probabilities.zarr"
+_STORED = (ClusterSums, Estimate, Estimates, Evidence, Moments, Residuals, Sample)
+_CLASSES = {kind.__name__: kind for kind in _STORED}
+
+
+def _encode(value: Any, path: str, arrays: dict[str, np.ndarray] | None) -> Any:
+    """Arrays go into `arrays`, or inline if that is None."""
+    if isinstance(value, np.ndarray):
+        if arrays is None:
+            return {"values": value.tolist()}
+        arrays[path] = value
+        return {"array": path}
+    if is_dataclass(value):
+        inner = {
+            f.name: _encode(getattr(value, f.name), f"{path}.{f.name}", arrays)
+            for f in fields(value)
+        }
+        return {"class": type(value).__name__, **inner}
+    if isinstance(value, list):
+        return [_encode(item, f"{path}.{i}", arrays) for i, item in enumerate(value)]
+    return value
+
+
+def _decode(value: Any, arrays: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "class" not in value:
+        return arrays[value["array"]] if "array" in value else np.array(value["values"], float)
+    inner = {name: _decode(item, arrays) for name, item in value.items() if name != "class"}
+    return _CLASSES[value["class"]](**inner)
+
+
+def save(result: Result, path: str | os.PathLike, probabilities: bool, options: Any = None) -> str:
+    target, arrays, packed = Location(path, options), dict[str, Any](), io.BytesIO()
+    content = {
+        "format": FORMAT,
+        "facts": vars(result.facts),
+        "estimates": _encode(result.estimates, "estimates", None),
+        "provenance": result.provenance,
+        "evidence": _encode(result.evidence, "evidence", arrays),
+    }
+    np.savez(packed, allow_pickle=False, **arrays)
+    files = {
+        "record.json": json.dumps(content, indent=1).encode(),
+        "evidence.npz": packed.getvalue(),
+        "nuisances.json.gz": gzip.compress(json.dumps(result.origin.fitted()).encode(), 1, mtime=0),
+        "summary.csv": result.export("csv").encode(),
+        "report.html": result.report().encode(),
+    }
+    with new_folder(target) as folder:
+        sums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+        for name, data in files.items():
+            folder.fs.pipe_file(folder.path(name), data)
+        if probabilities:
+            _store_probabilities(result.probabilities, folder / _PROBABILITIES)
+            names = (f"{_PROBABILITIES}/{name}" for name in (folder / _PROBABILITIES).files())
+            sums |= {name: _checksum(folder, name) for name in names}
+        lines = "".join(f"{checksum}  {name}\n" for name, checksum in sums.items())
+        folder.fs.pipe_file(folder.path(CHECKSUMS), lines.encode())
+    return str(target)
+
+
+def _store_probabilities(values: Any, location: Location) -> None:
+    import zarr
+
+    from nos_dask.data.zarr_store import store_at
+
+    chunk = min(len(values), 2**20)
+    array = zarr.create_array(
+        store_at(location, read_only=False),
+        shape=values.shape,
+        chunks=(chunk,),
+        dtype=float,
+        fill_value=np.nan,
+        compressors=zarr.codecs.ZstdCodec(checksum=True),
+    )
+    # A slab at a time through this process, since workers may not see the record's folder.
+    for start in range(0, len(values), 16 * chunk):
+        array[start : start + 16 * chunk] = values[start : start + 16 * chunk].compute()
+
+
+def _read(folder: Location, name: str) -> bytes:
+    with reading(folder.label(name)):
+        return folder.fs.cat_file(folder.path(name))
+
+
+def _checksum(folder: Location, name: str) -> str:
+    return hashlib.sha256(_read(folder, name)).hexdigest()
+
+
+def check_files(folder: Location, *, everything: bool) -> None:
+    """Raise unless the files match their checksums. Probabilities count only in `everything`."""
+    with reading(str(folder)):
+        if not folder.fs.exists(folder.path(CHECKSUMS)):
+            raise RecordError(f"{folder} is not a run record: it has no {CHECKSUMS}")
+    lines = _read(folder, CHECKSUMS).decode(errors="replace").splitlines()
+    sums = {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
+    present = folder.files().keys()
+    for name in sorted({"record.json", "evidence.npz", "nuisances.json.gz", *sums}):
+        if name not in present or name not in sums:
+            raise RecordError(f"the record {folder} lacks {name} or its checksum")
+        if (everything or "/" not in name) and _checksum(folder, name) != sums[name]:
+            raise RecordError(f"{folder.label(name)} does not match its checksum")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    folder: Location
+    provenance: dict[str, Any]
+
+    def probabilities(self) -> Any:
+        import dask.array as da
+
+        from nos_dask.data.zarr_store import store_at
+
+        if not self.folder.fs.exists(self.folder.path(_PROBABILITIES)):
+            raise RecordError(f"{self.folder} was saved without its probabilities")
+        return da.from_zarr(store_at(self.folder / _PROBABILITIES))
+
+    def fitted(self) -> dict[str, Any]:
+        return json.loads(gzip.decompress(_read(self.folder, "nuisances.json.gz")))
+
+
+def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None) -> Result:
+    """Open a run record, after checking its checksums."""
+    folder = Location(path, storage_options)
+    check_files(folder, everything=False)
+    try:
+        content = json.loads(_read(folder, "record.json"))
+        if content["format"] != FORMAT:
+            raise RecordError(
+                f"{folder} has format {content['format']}: upgrade nos_dask to open it"
+            )
+        with np.load(io.BytesIO(_read(folder, "evidence.npz")), allow_pickle=False) as arrays:
+            evidence, estimates = (
+                _decode(content[key], arrays) for key in ("evidence", "estimates")
+            )
+        origin = Recorded(folder, content["provenance"])
+        return Result(evidence, estimates, Facts(**content["facts"]), origin)
+    except NosError:
+        raise
+    except (KeyError, TypeError, ValueError) as failure:
+        raise RecordError(f"the record {folder} is malformed: {failure!r}") from None

@@ -1,0 +1,92 @@
+"""What a summary says. The terminal, Markdown and HTML all show these same sections."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from nos_dask.results.effects import Test
+from nos_dask.results.tables import escape_markdown, export, plain_text, show
+
+if TYPE_CHECKING:
+    from nos_dask.results.result import Result
+
+_MODELS = {
+    "plm": "Partially linear model",
+    "pliv": "Partially linear IV model",
+    "logistic": "Logistic partially linear model",
+}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    table: pd.DataFrame | None = None
+    lines: list[str] = field(default_factory=list)
+
+
+def headline(result: "Result") -> tuple[str, str]:
+    facts = result.facts
+    sizes = [f"method {facts.method}", f"n = {facts.n:,}"]
+    sizes.append(f"r0 = {result.r0:,}" if result.r0 else f"trained on {facts.training_rows:,} rows")
+    sizes += [f"r = {facts.r:,}"] if facts.r else []
+    if facts.clusters:
+        sizes.append(f"{'over ' * facts.clusters_pooled}{facts.clusters[0]:,} clusters")
+    sizes += [f"{facts.controls:,} control{'s' * (facts.controls > 1)}", f"seed {facts.seed}"]
+    return f"{_MODELS[facts.model]} for {show(facts.outcome)}", ", ".join(sizes)
+
+
+def _tested(name: str, test: Test) -> str:
+    return f"{name}: statistic {test.statistic:.3g} on {test.df} df, p = {test.p:.3g}."
+
+
+def sections(result: "Result") -> list[Section]:
+    facts = result.facts
+    coding = [f"In {name}, {level!r} counts as 1." for name, level in facts.coded_as_one.items()]
+    found = [Section("Effects, with 95% intervals", result.summary, coding + facts.remarks)]
+    if facts.warnings:
+        found.append(Section("Warnings", None, facts.warnings))
+    if facts.model == "logistic":
+        found.append(Section("Odds ratios", result.odds_ratios()))
+    if facts.model == "pliv":
+        lines = []
+        if result.evidence.passes[0][0].k > len(facts.treatments):
+            lines.append(_tested("Over-identification", result.test_overidentification()))
+        if len(facts.treatments) == 1 and result.first_stage["weak"].any():
+            parts = [f"[{low:.4g}, {high:.4g}]" for low, high in result.anderson_rubin()]
+            lines.append(f"Anderson-Rubin 95% set: {' and '.join(parts) or 'empty'}.")
+        found.append(Section("First stage", result.first_stage, lines))
+    if result.groups:
+        lines = [_tested("Equal effects", result.test_equal_groups())] if facts.groups[1:] else []
+        found.append(Section(f"Effects by {facts.by}", result.groups.summary, lines))
+    if result.scan:
+        found.append(Section("From every row (method scan)", result.scan.summary))
+    found.append(
+        Section("Shares of the variance", result.shares.map("{:.0%}".format), [result.advice])
+    )
+    found.append(Section("Nuisance fit, out of fold", result.nuisances))
+    if facts.n < facts.rows:
+        lacking = pd.Series(facts.dropped, name="rows lacking it", dtype=int).rename_axis("column")
+        line = f"{facts.rows - facts.n:,} of {facts.rows:,} rows were filtered out or incomplete."
+        found.append(
+            Section("Rows left out", lacking.to_frame() if facts.dropped else None, [line])
+        )
+    return found
+
+
+def as_text(result: "Result") -> str:
+    blocks = ["\n".join(headline(result))]
+    for section in sections(result):
+        table = [] if section.table is None else [plain_text(section.table)]
+        blocks.append("\n".join([show(section.title), *table, *map(show, section.lines)]))
+    return "\n\n".join(blocks)
+
+
+def as_markdown(result: "Result") -> str:
+    title, sizes = map(escape_markdown, headline(result))
+    blocks = [f"## {title}", sizes]
+    for section in sections(result):
+        table = [] if section.table is None else [export(section.table, "markdown")]
+        blocks += [f"### {escape_markdown(section.title)}", *table]
+        blocks += map(escape_markdown, section.lines)
+    return "\n\n".join(blocks)
