@@ -142,6 +142,23 @@ class Simulation(Options):
     seed: int = Field(0, ge=0, description="Seed of the data.")
 
 
+class Study(Options):
+    """Monte Carlo studies. Those named together share their data and fits."""
+
+    name: Names = Field(
+        min_length=1, description="table-1, table-3, table-s1 to -s10, allocation, defaults, scan."
+    )
+    replications: int = Field(200, ge=2, le=100_000, description="Replications of each design.")
+    learners: Names = Field(
+        ("oracle", "linear", "lasso", "gbm", "rf"), description="Baselines and learners to run."
+    )
+    designs: Names = Field((), description="Run only these of the study's designs.")
+    n: int | None = Field(None, ge=2_000, description="Rows, instead of the study's own.")
+    q: int | None = Field(None, ge=10, le=limits.CONTROLS, description="Controls, likewise.")
+    seed: int = Field(0, ge=0, description="Seed of the first replication.")
+    out: str = Field("studies", description="Folder to fill, or to resume.")
+
+
 AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 

@@ -10,7 +10,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "auto": {"learning_rate": 0.2, "max_rounds": 5_000},
     "lasso": {},
     "gbm": {"max_depth": 3, "learning_rate": 0.1, "max_rounds": 5_000, "min_leaf": 10},
-    "rf": {"trees": 100, "max_depth": 10, "min_leaf": 5, "feature_share": 1 / 3},
+    "rf": {"trees": 100, "max_depth": 10, "min_leaf": 10, "feature_share": 1 / 3},
 }
 _LARGEST = {
     "learning_rate": 1,

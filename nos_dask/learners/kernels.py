@@ -33,26 +33,33 @@ def cut_into_cells(
     exits = np.zeros((room, CELL_NODES + 1), np.int32)
     tops, level = np.zeros(room, np.int64), np.zeros(len(left), np.int64)
     heap, bits = np.zeros(2 * CELL_NODES + 1, np.int64), value.view(np.int32)
+    for node in range(len(left)):
+        if left[node] != node:
+            level[left[node]] = level[left[node] + 1] = level[node] + 1
     for tree in range(len(roots)):
+        last = roots[tree + 1] if tree + 1 < len(roots) else len(left)
+        depths[tree] = level[roots[tree] : last].max()
         cell = first[tree]
         tops[cell], end = roots[tree], cell + 1
         while cell < end:
+            # The top cell takes the odd levels, so that the many cells below it are full.
+            reach = level[tops[cell]] + 3 if cell > first[tree] else (depths[tree] - 1) % 3 + 1
             heap[0] = tops[cell]
             for i in range(CELL_NODES):
                 node = heap[i]
                 heap[2 * i + 1] = heap[2 * i + 2] = node
                 slots[cell, i], thresholds[cell, i] = slot[node], value[node]
-                if left[node] != node:
+                if left[node] != node and level[node] < reach:
                     heap[2 * i + 1], heap[2 * i + 2] = left[node], left[node] + 1
-                    level[left[node]] = level[left[node] + 1] = level[node] + 1
-                    depths[tree] = max(depths[tree], level[node] + 1)
             for i in range(CELL_NODES + 1):
                 node = heap[CELL_NODES + i]
                 if left[node] == node:
                     exits[cell, i] = bits[node]
-                else:
-                    exits[cell, i], tops[end] = _NEXT_CELL + end - first[tree], node
+                    continue
+                if end == cell + 1 or tops[end - 1] != node:
+                    tops[end] = node
                     end += 1
+                exits[cell, i] = _NEXT_CELL + end - 1 - first[tree]
             cell += 1
         walked = end - first[tree] > 1 + _CELLS_PER_LEVEL * depths[tree]
         first[tree + 1] = first[tree] if walked else end

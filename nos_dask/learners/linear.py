@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
+from sklearn import config_context
 from sklearn.linear_model import lasso_path
 
 from nos_dask.learners.fitted import Additive
@@ -117,16 +118,17 @@ def _path(
 
     Given a Gram matrix, scikit-learn takes only the row count from X and the norm from y.
     """
-    _, path, _ = lasso_path(
-        np.zeros((1, len(product)), order="F"),
-        np.array([norm]),
-        alphas=penalties,
-        precompute=gram,
-        Xy=product,
-        coef_init=start.copy(),
-        check_input=False,
-        max_iter=300,
-    )
+    with config_context(skip_parameter_validation=True):
+        _, path, _ = lasso_path(
+            np.zeros((1, len(product)), order="F"),
+            np.array([norm]),
+            alphas=penalties,
+            precompute=gram,
+            Xy=product,
+            coef_init=start.copy(),
+            check_input=False,
+            max_iter=100,
+        )
     return path.T
 
 

@@ -1,6 +1,9 @@
 """One nuisance, fitted by any learner."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -17,10 +20,35 @@ from nos_dask.learners.trees import boost, forest
 TAKES_A_MARGIN = ("auto", "lasso", "gbm")
 
 
+_remembered: dict[Any, Fitted] | None = None
+
+
+@contextmanager
+def sharing_fits() -> Iterator[None]:
+    """Fit each regression once, however often it recurs: simulated designs differ in y alone."""
+    global _remembered
+    _remembered = {}
+    try:
+        yield
+    finally:
+        _remembered = None
+
+
 def fit_mean(
     learner: Learner, data: TrainingSet, target: np.ndarray, seed: int, label: str
 ) -> Fitted:
     """E[target | x]."""
+    if (known := _remembered) is None:
+        return _fit_mean(learner, data, target, seed, label)
+    key = repr(learner), seed, *(hash(a.tobytes()) for a in (data.features, data.weight, target))
+    if key not in known:
+        known[key] = _fit_mean(learner, data, target, seed, label)
+    return known[key]
+
+
+def _fit_mean(
+    learner: Learner, data: TrainingSet, target: np.ndarray, seed: int, label: str
+) -> Fitted:
     if learner.estimator is not None:
         return fit_external(learner.estimator, data, target, seed, label)
     mean, spread = float(target.mean()), float(target.std())

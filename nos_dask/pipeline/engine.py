@@ -78,7 +78,8 @@ class Engine:
 
     @property
     def client(self) -> Any:
-        if self._client is None and (self.execution.scheduler or "distributed" in sys.modules):
+        may_be_active = "distributed" in sys.modules and not self.execution.threads
+        if self._client is None and (self.execution.scheduler or may_be_active):
             self._client = self._connect()
         return self._client
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,11 @@ def _equicorrelated(generator: np.random.Generator, count: int, rows: int) -> np
     return values
 
 
+@lru_cache(maxsize=1)  # a replication's designs share their controls, which cost the most
+def _controls(seed: int, start: int, q: int, rows: int) -> np.ndarray:
+    return _equicorrelated(np.random.default_rng([seed, start]), q, rows)
+
+
 class Table(NamedTuple):
     """One row of each array a column. `g`, `m` and `h` are the truth, for the oracle."""
 
@@ -94,11 +100,11 @@ class Design:
         return {"model": self.model, "y": "y", "d": [f"d{j}" for j in numbers], "z": z, "x": "x*"}
 
     def generate(self, simulation: Simulation, start: int, rows: int) -> Table:
-        generator = np.random.default_rng([simulation.seed, start])
-        controls = _equicorrelated(generator, simulation.q, rows)
+        generator = np.random.default_rng([simulation.seed, start, 1])
+        controls = _controls(simulation.seed, start, simulation.q, rows)
         if self.sorted:  # x1 rises through the table; the others keep their law given x1
             first = ndtri((start + np.arange(rows) + 0.5) / simulation.n)
-            controls += (0.5 * (first - controls[0])).astype(np.float32)
+            controls = controls + (0.5 * (first - controls[0])).astype(np.float32)
             controls[0] = first
         x, p = controls[:10].astype(float), self.treatments
         g, z, h = self.g(x) + self.intercept, np.zeros((0, rows)), np.zeros((0, rows))
@@ -142,6 +148,7 @@ def _all_designs() -> dict[str, Design]:
         "plm-heavy": replace(hard, errors="ii"),
         "plm-binary": replace(hard, binary=True),
         "plm-sorted": replace(hard, sorted=True),
+        "plm-binary-heavy": replace(hard, binary=True, errors="ii"),
         "pliv-hard": replace(hard, model="pliv"),
         "logistic-hard": Design("logistic", lambda x: 0.5 * x[5] - 0.7 * _hard(x), hard=True),
         "logistic-rare": Design("logistic", logistic["b"], intercept=-6.4),
