@@ -11,7 +11,7 @@ from nos_dask.errors import NosError, OptionError, suggest
 
 Model = Literal["plm", "pliv", "logistic"]
 Method = Literal["optimal", "uniform", "scan", "full"]
-SMALLEST_PILOT = 40
+SMALLEST_PILOT = 100
 
 
 def _as_names(value: Any) -> Any:

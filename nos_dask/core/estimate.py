@@ -9,11 +9,14 @@ from nos_dask.core.moments import Moments, add_cells, cells_of, meat
 from nos_dask.core.solver import solve, solve_rows
 from nos_dask.errors import ConvergenceError
 
-# The nuisances' errors leave a bias that shrinks as the pilot grows. If it falls like r0^-alpha,
-# halving the pilot shifts the estimate by (2^alpha - 1) times the bias. Taking this multiple of
-# the shift as one standard error lets a 95% interval span the bias down to alpha = 0.42, below
-# the 0.5 that the theory assumes.
-SHIFT_MULTIPLE = 1.5
+
+def shift_multiple(reduction: int) -> float:
+    """Turns the shift that training on 1/reduction of the rows causes into a standard error.
+
+    If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias. The theory
+    needs alpha >= 1/2. At that slowest rate, a 95% interval spans 1.5 times the bias.
+    """
+    return float(0.75 / (np.sqrt(reduction) - 1))
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,10 @@ class Evidence:
 
     passes: list[list[Moments]]  # every scored row, once for each repeated split
     pilot: list[Moments]  # cross-fitted pilot rows that the pass left out
-    halved: list[Moments]  # the scored rows again, with nuisances from half the training rows
-    gap: np.ndarray | None  # sums of squares of what halving changes in (e, w)
+    reduced: list[Moments]  # the scored rows again, with nuisances from fewer training rows
+    gap: np.ndarray | None  # sums of squares of what that changes in (e, w)
     training_rows: int
+    reduction: int  # how many times fewer
     sample: Sample | None = None
 
     def every_row(self, repeat: int = 0) -> list[Moments]:
@@ -50,6 +54,15 @@ class Estimates:
     overall: Estimate
     by_group: Estimate | None
     scan: Estimate | None  # the estimate from every row, beside one from a subsample
+
+
+def with_pilot_if_it_helps(evidence: Evidence) -> Evidence:
+    """The pilot's rows add data, but their cross-fitted nuisances are the weaker ones."""
+    if not (evidence.pilot and evidence.reduced):
+        return evidence
+    without = replace(evidence, pilot=[])
+    ours, theirs = (from_every_row(e, slice(1)).covariance.diagonal() for e in (evidence, without))
+    return evidence if np.mean(ours / theirs) <= 1 else without
 
 
 def estimate(evidence: Evidence) -> Estimates:
@@ -91,7 +104,7 @@ def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
     scale = np.sqrt(np.median(spread.diagonal(axis1=1, axis2=2), axis=0) / data.diagonal())
     data *= np.outer(scale, scale)
     zero = np.zeros_like(data)
-    pilot = pilot_covariance(evidence, cells) if evidence.halved else zero
+    pilot = pilot_covariance(evidence, cells) if evidence.reduced else zero
     return Estimate(theta, zero, data, pilot)
 
 
@@ -117,7 +130,7 @@ def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
 def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
     """An allowance for the bias B E[(error of h)(error of g)] that the nuisances leave.
 
-    Its systematic part is read off the shift that halving the training rows causes. Half of that
+    Its systematic part is read off the shift that training on fewer rows causes. Half of that
     is pooled over coefficients, because one shift can be small by luck. Its chance part has a
     variance of at most min(relative error of h, of g) times that of an r0-row estimate.
     """
@@ -126,21 +139,22 @@ def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
     solutions = [solve(cell) for cell in moments]
     shift = np.concatenate(
         [
-            s.bread @ score_shift(cell, halved, s.theta)
-            for s, cell, halved in zip(solutions, moments, evidence.halved[cells])
+            s.bread @ score_shift(cell, reduced, s.theta)
+            for s, cell, reduced in zip(solutions, moments, evidence.reduced[cells])
         ]
     )
-    # Cross-fitted pilot rows carry the halved fits' bias, which is one shift more.
+    # Cross-fitted pilot rows carry up to one shift more of bias.
     pilot_share = 1 - overall.rows / evidence.every_row()[0].rows
-    shift *= SHIFT_MULTIPLE + pilot_share
+    shift *= shift_multiple(evidence.reduction) + pilot_share
     independent = meat(moments, [s.influence for s in solutions], clustered=False)
     pooled = np.mean(shift**2 / independent.diagonal())
     relative_e = evidence.gap[0] / overall.sums[overall.index[0, 0]]
     relative_w = np.mean(evidence.gap[1:] / overall.times_w[-overall.k :].diagonal())
-    chance = min(relative_e, relative_w) * overall.rows / evidence.training_rows
+    chance = min(relative_e, relative_w) / (evidence.reduction - 1)
+    chance *= overall.rows / evidence.training_rows
     return np.outer(shift, shift) / 2 + (pooled / 2 + chance) * independent
 
 
-def score_shift(moments: Moments, halved: Moments, theta: np.ndarray) -> np.ndarray:
-    """How the summed score at theta moves when the nuisances are fitted on half the rows."""
-    return moments.error_combination(theta) @ (halved.times_w - moments.times_w)
+def score_shift(moments: Moments, reduced: Moments, theta: np.ndarray) -> np.ndarray:
+    """How the summed score at theta moves when the nuisances are fitted on fewer rows."""
+    return moments.error_combination(theta) @ (reduced.times_w - moments.times_w)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from nos_dask.core.estimate import SHIFT_MULTIPLE, Evidence, score_shift
+from nos_dask.core.estimate import Evidence, score_shift, shift_multiple
 from nos_dask.core.inference import check_level, quadratic_form, wald_p_value
 from nos_dask.core.moments import Moments, meat
 from nos_dask.core.solver import bread, solve
@@ -41,8 +41,10 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     total = weights @ moments.sums
     weights[:, 0] -= total / moments.sums[0]
     covariance = meat([moments], [weights])
-    if evidence.halved:
-        shift = SHIFT_MULTIPLE * score_shift(evidence.passes[0][0], evidence.halved[0], theta)
+    if evidence.reduced:
+        shift = shift_multiple(evidence.reduction) * score_shift(
+            evidence.passes[0][0], evidence.reduced[0], theta
+        )
         covariance = covariance + np.outer(shift, shift)
     return total, covariance
 

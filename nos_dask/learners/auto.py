@@ -1,4 +1,4 @@
-"""The default learner: linear, boosted, or linear and then boosted, whichever holds out best.
+"""The default learner: a linear fit, then splines, then trees, each kept if it holds out better.
 
 Boosting deepens its trees for as long as that lowers the held-out loss. On a wide table it works
 on a set of features that grows until no feature outside the set explains what is left.
@@ -11,11 +11,13 @@ from scipy.special import chdtri
 
 from nos_dask.learners import kernels
 from nos_dask.learners.fitted import Additive, predict
+from nos_dask.learners.smooth import MOST_FEATURES, add_curves
 from nos_dask.learners.training import COARSE_BINS, Binned, Task, TrainingSet
 from nos_dask.learners.trees import TOLERANCE, boost
 
+
 DEPTHS = (3, 5)
-_NARROW = 16  # so few features are not worth screening
+_NARROW = 12  # so few features are not worth screening
 _FIRST_FEATURES = 8
 _TRIAL_ROUNDS = 24
 
@@ -25,6 +27,14 @@ class _State:
     model: Additive
     fit: np.ndarray
     loss: float
+    depth: int = 0
+
+    def named(self) -> Additive:
+        model = self.model
+        parts = ["linear"] * bool(len(model.columns) or model.level_effects)
+        parts += ["splines"] * bool(len(model.curves.weights))
+        parts += [f"trees of depth {self.depth}"] * bool(self.depth)
+        return replace(model, chosen=" + ".join(parts) or "constant")
 
 
 def fit_auto(
@@ -53,6 +63,7 @@ def fit_auto(
             max_rounds=rounds,
             patience=12,
             min_leaf=4,
+            overrun=True,
             max_depth=depth,
             learning_rate=learning_rate,
             reg_lambda=4.0 if task.margin is None else 2.0,
@@ -61,23 +72,38 @@ def fit_auto(
             return state
         ensembles = (*state.model.ensembles, found.trees)
         hit_cap = found.hit_cap and rounds == max_rounds
-        name = f"{'linear + ' if len(state.model.columns) else ''}boosted, depth {depth}"
-        return begin(replace(state.model, ensembles=ensembles, hit_cap=hit_cap, chosen=name))
+        model = replace(state.model, ensembles=ensembles, hit_cap=hit_cap)
+        return replace(begin(model), depth=max(depth, state.depth))
+
+    index = None
+    if len(linear.columns) > 1:
+        index = predict(replace(linear, offset=0.0, level_effects={}), data.features)
 
     def binned_for(model: Additive, active: np.ndarray) -> Binned:
-        linear_part = replace(model, offset=0.0, level_effects={}, ensembles=())
-        index = predict(linear_part, data.features) if len(model.columns) > 1 else None
-        return Binned(data, active, data.train, index)
+        return Binned(data, np.sort(active), data.train, index if len(model.columns) else None)
 
-    state = begin(linear)
+    state = straight = begin(linear)
     active = _first_features(data, task, state)
+    while True:
+        curved = begin(add_curves(data, task, linear, straight.fit, active, index))
+        if curved.loss > state.loss * (1 - TOLERANCE):
+            break
+        state = curved
+        # Strong curves hide weaker ones from the first screening.
+        more = _screen(data, task, state.fit, active, _FIRST_FEATURES)
+        if len(active) >= MOST_FEATURES or not len(more):
+            break
+        active = np.append(active, more)
+
     binned = binned_for(linear, active)
-    trial = extend(state, binned, DEPTHS[0], min(_TRIAL_ROUNDS, max_rounds))
-    if trial is not state and len(linear.columns):
-        # Slopes that the trees would have to undo do harm, so trees alone get the same trial.
-        alone = extend(begin(plain), binned_for(plain, active), DEPTHS[0], _TRIAL_ROUNDS)
+    trial_rounds = min(_TRIAL_ROUNDS, max_rounds)
+    trial = extend(state, binned, DEPTHS[0], trial_rounds)
+    if trial.loss < 0.97 * state.loss:
+        # The target has steps, perhaps, which trees find more easily with no slopes to undo.
+        binned_alone = binned if index is None else binned_for(plain, active)
+        alone = extend(begin(plain), binned_alone, DEPTHS[0], trial_rounds)
         if alone.loss < trial.loss:
-            trial, binned = alone, binned_for(plain, active)
+            trial, binned = alone, binned_alone
     depths = DEPTHS[trial is state :]
     state = trial
     while True:
@@ -85,12 +111,12 @@ def fit_auto(
             state = extend(state, binned, depth, max_rounds)
         more = _screen(data, task, state.fit, active, max(_FIRST_FEATURES, len(active)))
         if not len(more):
-            return state.model
+            return state.named()
         active = np.union1d(active, more)
         binned = binned_for(state.model, active)
         wider = extend(state, binned, DEPTHS[0], max_rounds)
         if wider is state:
-            return state.model
+            return state.named()
         state, depths = wider, DEPTHS[1:]
 
 

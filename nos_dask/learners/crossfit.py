@@ -10,7 +10,10 @@ from nos_dask.learners.nuisances import Nuisances
 
 @dataclass(frozen=True)
 class CrossFit:
-    """Fit k leaves out fold k. A lone fit serves every row."""
+    """Fit k never saw fold k, and predicts it. A lone fit serves every row.
+
+    Folds nest: fold k of 2K lies within fold k // 2 of K.
+    """
 
     fits: list[Nuisances]
     seed: int

@@ -9,7 +9,7 @@ import numpy as np
 
 from nos_dask.learners import kernels
 
-LINEAR_PART = -1  # stands for the model's own linear part among the columns that trees split on
+LINEAR_PART = -1  # stands for the model's own linear part among the inputs of curves and trees
 
 
 def _no_columns() -> np.ndarray:
@@ -53,8 +53,17 @@ class Trees:
 
 
 @dataclass(frozen=True)
+class Curves:
+    """A weighted sum of products of two factors, each clip(x, low, high) - centre, or 0 if missing."""
+
+    columns: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.intp))
+    factors: np.ndarray = field(default_factory=lambda: np.zeros((0, 2, 3), np.float32))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+
+
+@dataclass(frozen=True)
 class Additive:
-    """offset + scale x (linear part + effects of levels + trees)."""
+    """offset + scale x (linear part + effects of levels + curves + trees)."""
 
     offset: float = 0.0
     scale: float = 1.0
@@ -62,13 +71,18 @@ class Additive:
     slopes: np.ndarray = field(default_factory=lambda: np.zeros(0))
     if_missing: np.ndarray = field(default_factory=lambda: np.zeros(0))
     level_effects: dict[int, np.ndarray] = field(default_factory=dict)
+    curves: Curves = field(default_factory=Curves)
     ensembles: tuple[Trees, ...] = ()
     chosen: str = "constant"
     hit_cap: bool = False
 
     @property
     def used(self) -> np.ndarray:
-        parts = [self.columns, np.array(list(self.level_effects), np.intp)]
+        parts = [
+            self.columns,
+            self.curves.columns.ravel(),
+            np.array(list(self.level_effects), np.intp),
+        ]
         used = np.unique(np.concatenate(parts + [trees.column for trees in self.ensembles]))
         return used[used != LINEAR_PART]
 
@@ -81,6 +95,7 @@ class Additive:
             "slopes": self.slopes.tolist(),
             "if_missing": self.if_missing.tolist(),
             "level_effects": {str(j): table.tolist() for j, table in self.level_effects.items()},
+            "curves": {name: values.tolist() for name, values in vars(self.curves).items()},
             "ensembles": [
                 {"inputs": trees.inputs.tolist(), "xgboost": trees.xgboost_json.decode()}
                 for trees in self.ensembles
@@ -121,13 +136,20 @@ class Bank:
         side = joined([t.missing_goes_left for t in ensembles], np.intp)
         node_keys = np.where(column == LINEAR_PART, -1, 2 * column + side)
         term_keys = 2 * joined([m.columns for m in plain], np.intp)
-        keys = np.unique(np.concatenate([[-1], node_keys, term_keys]))
+        curve_keys = np.maximum(2 * np.concatenate([m.curves.columns for m in plain]), -1)
+        keys = np.unique(np.concatenate([[-1], node_keys, term_keys, curve_keys.ravel()]))
         self._slots = keys[1:] // 2, keys[1:] % 2 == 1
         self._linear = (
             starts([len(m.columns) for m in plain]),
             np.searchsorted(keys, term_keys),
             joined([m.slopes for m in plain], np.float64),
             joined([m.if_missing for m in plain], np.float64),
+        )
+        self._curves = (
+            starts([len(m.curves.weights) for m in plain]),
+            np.searchsorted(keys, curve_keys),
+            np.concatenate([m.curves.factors for m in plain]),
+            np.concatenate([m.curves.weights for m in plain]),
         )
         self._ensembles = (
             starts([sum(len(t.roots) for t in m.ensembles) for m in plain]),
@@ -153,7 +175,7 @@ class Bank:
             target[:] = model.offset
             for column, effects in model.level_effects.items():
                 target += model.scale * effects[features[column, rows].astype(np.intp)]
-        layout = self._slots, self._linear, self._ensembles, self._cells, self._nodes
+        layout = self._slots, self._linear, self._curves, self._ensembles, self._cells, self._nodes
         kernels.predict(np.ascontiguousarray(features, np.float32), rows, *layout, out)
         return out
 

@@ -125,20 +125,38 @@ def _add_trees(
                 total[i] += value[position[i]]
 
 
+@njit(inline="always")
+def _factor(x: float, low: float, high: float, centre: float) -> float:
+    clipped = low if x < low else high if x > high else x
+    return clipped - centre if x == x else np.float32(0)
+
+
+@compiled
+def _add_curves(tile: np.ndarray, count: int, model: int, curves: tuple, total: np.ndarray) -> None:
+    first, slots, factors, weights = curves
+    for term in range(first[model], first[model + 1]):
+        a, b, weight = tile[slots[term, 0]], tile[slots[term, 1]], weights[term]
+        a0, a1, a2 = factors[term, 0, 0], factors[term, 0, 1], factors[term, 0, 2]
+        b0, b1, b2 = factors[term, 1, 0], factors[term, 1, 1], factors[term, 1, 2]
+        for i in range(count):
+            total[i] += weight * _factor(a[i], a0, a1, a2) * _factor(b[i], b0, b1, b2)
+
+
 @compiled
 def predict(
     features: np.ndarray,
     rows: np.ndarray,
     slots: tuple,
     linear: tuple,
+    curves: tuple,
     ensembles: tuple,
     cells: tuple,
     nodes: tuple,
     out: np.ndarray,
 ) -> None:
-    """Add each model's linear part and trees to its row of `out`, for the ascending `rows`.
+    """Add each model's linear part, curves and trees to its row of `out`, for the ascending `rows`.
 
-    Slot 0 of the tile holds the current model's linear part, which its trees may split on.
+    Slot 0 of the tile holds the current model's linear part, an input of its curves and trees.
     """
     column, missing_goes_left = slots
     first_term, term_slot, slope, if_missing = linear
@@ -170,6 +188,7 @@ def predict(
                     index[i] += weight * values[i] if values[i] == values[i] else otherwise
             for i in range(count):
                 tile[0, i] = index[i]
+            _add_curves(tile, count, model, curves, total)
             trees = range(first_tree[model], first_tree[model + 1])
             _add_trees(tile, count, trees, cells, nodes, total)
             for i in range(count):

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import logit
@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from nos_dask.core.randomness import derive_seed
 from nos_dask.core.solver import logistic_regression
+from nos_dask.errors import ConvergenceError
 from nos_dask.learners.choice import Learner, choose_learners
 from nos_dask.learners.fitted import Bank, Fitted, predict
 from nos_dask.learners.regression import TAKES_A_MARGIN, fit_mean, fit_task
@@ -41,7 +42,7 @@ class Nuisances:
     """l (or t), then each m, then each h."""
 
     models: Sequence[Fitted]
-    carried: np.ndarray  # the first model was fitted to y - carried'd, so l adds carried'm
+    carried: np.ndarray  # a rough theta: the first model is then g, and l or t adds theta'm
     bank: Bank = field(init=False)
 
     def __post_init__(self) -> None:
@@ -74,7 +75,8 @@ def fit_nuisances(
     v = d - Bank(models[:p]).predict(data.features)
     if targets.logistic:
         if targets.learner(0).name in TAKES_A_MARGIN:
-            return Nuisances([_log_odds(targets, data, y, v, seed), *models], np.zeros(0))
+            g, theta = _g_of_log_odds(targets.learner(0), data, y, d, v, seed)
+            return Nuisances([g, *models], theta)
         return Nuisances(
             [_refitted_log_odds(targets, data, base, y, d, seed), *models], np.zeros(0)
         )
@@ -90,17 +92,27 @@ def fit_nuisances(
     return Nuisances([outcome, *models], spread * rough)
 
 
-def _log_odds(
-    targets: Targets, data: TrainingSet, y: np.ndarray, v: np.ndarray, seed: int
-) -> Fitted:
-    """t(x) in logit P(y = 1) = theta'v + t(x), by fitting theta and t in turn."""
-    known = np.ones((1, len(y)))
-    for _ in range(2):
-        theta = logistic_regression(np.vstack([v, known]), y, data.weight)[: len(v)]
-        model = fit_task(targets.learner(0), data, Task(y, theta @ v), seed)
-        fit = predict(model, data.features)
-        known = np.vstack([known[:1], fit - fit.mean()]) if np.ptp(fit) else known
-    return model
+def _g_of_log_odds(
+    learner: Learner, data: TrainingSet, y: np.ndarray, d: np.ndarray, v: np.ndarray, seed: int
+) -> tuple[Fitted, np.ndarray]:
+    """g and a rough theta in logit P(y = 1) = theta'd + g(x), fitted in turn.
+
+    Then t = theta'm + g. Learning t directly would leave all of m's noise in the implied g.
+    """
+    centre, design = d.mean(axis=1), np.vstack([v, np.ones(len(y))])
+
+    def fit_g(theta: np.ndarray) -> tuple[Fitted, np.ndarray]:
+        model = fit_task(learner, data, Task(y, theta @ (d - centre[:, None])), seed)
+        return replace(model, offset=model.offset - float(theta @ centre)), theta
+
+    model, theta = fit_g(logistic_regression(design, y, data.weight)[: len(v)])
+    t = predict(model, data.features) + theta @ (d - v)
+    try:  # leaving t out shrank the first theta toward zero
+        return fit_g(
+            logistic_regression(np.vstack([design, t - t.mean()]), y, data.weight)[: len(v)]
+        )
+    except ConvergenceError:  # t may separate its own training rows; real separation shows later
+        return model, theta
 
 
 def _refitted_log_odds(

@@ -1,6 +1,6 @@
 """One nuisance, fitted by any learner."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -89,21 +89,40 @@ def _linear(data: TrainingSet, task: Task, *, slopes: bool, refit: bool) -> Addi
 
     ones = np.ones((1, len(task.target)))
     model = Additive(float(logistic_regression(ones, task.target, data.weight, task.margin)[0]))
-    fit = ones[0] * model.offset
-    best = task.loss(fit, data.weight)
-    for _ in range(0 if constant_will_do else 12):  # iteratively reweighted least squares
-        chance = expit(task.margin + fit)
+    return model if constant_will_do else _reweighted(data, task, model, least_squares)
+
+
+def _reweighted(
+    data: TrainingSet,
+    task: Task,
+    model: Additive,
+    least_squares: Callable[[LinearDesign, np.ndarray], Additive],
+) -> Additive:
+    """Iteratively reweighted least squares, stopped by the held-out loss.
+
+    Each step's working response holds the last step's fit, so cross-validation within a step
+    cannot see overfitting build up.
+    """
+    assert task.margin is not None
+    margin, held = task.margin, data.held_out
+
+    def step(fit: np.ndarray, rows: slice) -> Additive:
+        chance = expit(margin + fit)
         variance = np.maximum(chance * (1 - chance), 0.01 * task.target.var())
-        design = LinearDesign(data.features, data.levels, data.weight * variance)
-        proposal = least_squares(design, fit + (task.target - chance) / variance)
-        proposed = predict(proposal, data.features)
+        design = LinearDesign(data.features[:, rows], data.levels, (data.weight * variance)[rows])
+        return least_squares(design, (fit + (task.target - chance) / variance)[rows])
+
+    fit = best_start = np.full(len(margin), model.offset)
+    best = np.inf
+    for _ in range(12):
+        proposed = predict(step(fit, data.train), data.features)
         # With a rare outcome a whole step can overshoot; the next weights come from a short one.
         reach = np.quantile(np.abs(proposed - fit), 0.99)
-        loss = task.loss(proposed, data.weight)
-        settled = loss > best * 0.995 and reach < 1
+        loss = task.loss(proposed[held], data.weight, held)
+        settled = loss > best * 0.998 and reach < 3
         if loss < best:
-            model, best = proposal, loss
+            best_start, best = fit, loss
         if settled:
             break
         fit = fit + (proposed - fit) / max(1.0, reach / 3)
-    return model
+    return step(best_start, slice(None))

@@ -90,10 +90,13 @@ def analyse(
     for spec, request in zip(specs, wanted):
         pilot, learners = pilots[requests.index(request)], choose_learners(spec.learner)
         training = sizes.plan_training(spec, census.usable, len(pilot))
-        learning = fitting.Learning(training, learners, spec.folds, spec.repeats, request[0])
+        allowance = spec.variance == "total" or training.most_rows > training.rows
+        learning = fitting.Learning(
+            training, learners, spec.folds, spec.repeats, request[0], allowance
+        )
         names = {role: _learner_key(learner) for role, learner in learners.items()}
         fit_key = digest(
-            "fit", data_key, request, asdict(training), names, spec.folds, spec.repeats
+            "fit", data_key, request, asdict(training), names, spec.folds, spec.repeats, allowance
         )
         fits = run("fit nuisances", fit_key, fitting.fit, engine, roles, census, pilot, learning)
         slice_ = {"method", "criterion", "sampling", "r", "target_se"}
@@ -127,7 +130,7 @@ def analyse(
         if step.draw:
             which = list(draws[job]).index(step_key)
             evidence, total = replace(evidence, sample=scored.samples[which]), scored.totals[which]
-        arguments = spec, layout.rows, census, fits, step, evidence
+        arguments = spec, layout.rows, census, fits, step, evidence, scored.quality
         solved = run("solve", digest("solve", job, step_key), solve_analysis, *arguments)
         scores = partial(score_array, location, layout, scorers[job], step.rule)
         results.append(Result(*solved, Origin(dataset, layout, spec, fits, seconds, scores, total)))

@@ -1,10 +1,10 @@
 """What the training rows reveal: unidentified effects, fit quality, and caveats."""
 
-from typing import Any
-
 import numpy as np
+from scipy.special import logit
 
 from nos_dask.core import identification
+from nos_dask.core.quality import FitSums
 from nos_dask.core.randomness import fold_of
 from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import logistic_regression
@@ -12,10 +12,10 @@ from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.data.roles import Roles
 from nos_dask.errors import ConvergenceError, IdentificationError, listed
 from nos_dask.learners.crossfit import CrossFit
-from nos_dask.learners.nuisances import Nuisances
 from nos_dask.learners.training import Task
 
 _FEWEST_EVENTS = 20
+_SEPARATED = 0.1  # out-of-fold log loss, as a share of a constant's
 
 
 def rarest_value(data: Encoded) -> int:
@@ -54,35 +54,21 @@ def refuse_unidentified(data: Encoded, encoder: Encoder) -> None:
     identification.refuse_functions_of_one_control(values, roles.labels, head, roles.x)
 
 
-def _unexplained(residuals: Residuals, data: Encoded) -> np.ndarray:
-    """For each target, the share of its variance that its nuisance leaves."""
-    left = [residuals.outcome, *residuals.v, *(() if residuals.w is residuals.v else residuals.w)]
-    weight, targets = residuals.row_weight, data.targets
-    if residuals.log_odds is not None:  # m is a mean among the rows with y = 0, and t is no mean
-        weight, left[0] = weight * (residuals.outcome == 0), np.ones(len(data))
-    weight = weight / weight.sum()
-    variances = np.array([(target - target @ weight) ** 2 @ weight for target in targets])
-    return np.array([row**2 @ weight for row in left]) / np.maximum(variances, 1e-300)
-
-
 def refuse_no_variation(residuals: Residuals, data: Encoded, roles: Roles) -> None:
-    for label, share in zip(roles.labels, _unexplained(residuals, data)):
-        if share < 1e-6:
+    scores = FitSums.of(residuals, data.targets, data.targets.mean(axis=1), None).scores()
+    for label, (metric, value) in zip(roles.labels, scores):
+        if metric == "R2" and value > 1 - 1e-6:
             raise identification.determined(label, [])
-
-
-def fit_quality(
-    residuals: Residuals, data: Encoded, roles: Roles, fit: Nuisances, theta: np.ndarray
-) -> tuple[dict[str, Any], ...]:
-    """Each nuisance's learner and out-of-fold score."""
-    metrics, values = ["R2"] * len(fit.models), 1 - _unexplained(residuals, data)
     if residuals.log_odds is not None:
-        task = Task(residuals.outcome, theta @ residuals.v)
-        metrics[0], values[0] = "log loss", task.loss(residuals.log_odds, residuals.row_weight)
-    return tuple(
-        {"column": name, "learner": model.chosen, "metric": metric, "value": float(value)}
-        for name, model, metric, value in zip(roles.targets, fit.models, metrics, values)
-    )
+        y, weight = residuals.outcome, residuals.row_weight
+        design = np.vstack([residuals.v, residuals.log_odds, np.ones(len(y))])
+        loss = Task(y, logistic_regression(design, y, weight) @ design).loss
+        constant = Task(y, np.full(len(y), logit(np.average(y, weights=weight)))).loss
+        if loss(np.zeros(len(y)), weight) < _SEPARATED * constant(np.zeros(len(y)), weight):
+            raise ConvergenceError(
+                f"the treatments and controls separate {roles.labels[0]}: they predict it almost "
+                "perfectly, so the odds ratio has no finite estimate"
+            )
 
 
 def unseen_share(data: Encoded, levels: np.ndarray) -> float:

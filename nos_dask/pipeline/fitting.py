@@ -1,12 +1,11 @@
 """Fit the nuisances on the pilot, and grow the pilot if their error would dominate."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dask
 import numpy as np
 
-from nos_dask.core.estimate import SHIFT_MULTIPLE
+from nos_dask.core.estimate import shift_multiple
 from nos_dask.core.moments import Moments, cells_of
 from nos_dask.core.randomness import derive_seed, fold_of, uniform
 from nos_dask.core.scores import Residuals
@@ -23,6 +22,8 @@ from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.pilot import Census, Pilot
 from nos_dask.pipeline.sizes import GROWTH, Training
 
+_SMALL_PILOT = 4_000
+_FEWEST_TRAINING_ROWS = 10
 _PROBE_ROWS = 30_000
 _ENOUGH_OF_A_RARE_VALUE = 400
 
@@ -36,20 +37,24 @@ class Learning:
     folds: int
     repeats: int
     seed: int
+    allowance: bool
 
 
 @dataclass(frozen=True)
 class Fits:
     encoder: Encoder
     main: list[CrossFit]  # one for each repeated split
-    halved: CrossFit | None  # trained on half as many rows, to measure the nuisances' bias
+    reduced: (
+        CrossFit | None
+    )  # trained on `reduction` times fewer rows, to measure the nuisances' bias
+    reduction: int
     folds_by_cluster: bool
     rows: int = 0
     largest_key: float = 0.0
     pilot: Residuals | None = None  # out of fold
     centres: np.ndarray | None = None  # the pilot's estimate, overall and for each group
     pilot_variance: np.ndarray | None = None  # a forecast of the allowance
-    quality: tuple[dict[str, Any], ...] = ()
+    target_means: np.ndarray | None = None
     remarks: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -89,7 +94,7 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         del head
         fits = _fit_on(engine, encoder, data, learning, whole=rows == census.usable)
         fits = replace(fits, rows=rows, largest_key=largest_key)
-        if training.most_rows < 1.5 * rows:
+        if training.most_rows < 1.5 * rows or fits.reduced is None:
             return fits
         probe = pilot.head(min(_PROBE_ROWS, len(pilot) - rows), skip=rows)
         clear, likely, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
@@ -127,17 +132,25 @@ def _fit_on(
     if by_cluster:
         order = np.argsort(uniform(seed, "hold-out", units), kind="stable")
 
-    def outside_each_fold(repeat: int, within: np.ndarray) -> list[np.ndarray]:
-        folds = fold_of(seed, repeat, units[within], learning.folds)
-        return [within[folds != k] for k in range(learning.folds)]
+    crossed = learning.training.full or by_cluster or learning.folds > 2
+    small, reduction = len(data) <= _SMALL_PILOT, 4 if len(data) <= _SMALL_PILOT else 8
 
-    if learning.training.full or by_cluster or learning.folds > 2:
-        plans = [outside_each_fold(repeat, order) for repeat in range(learning.repeats)]
-        plans += [] if whole else [outside_each_fold(0, order[order < len(data) // 2])]
-    else:
-        plans = [[order], outside_each_fold(0, order)]
-    if min(len(part) for plan in plans for part in plan) < 10:
-        raise OptionError(f"{len(data)} training rows are too few for {learning.folds} folds")
+    def outside_each_fold(repeat: int) -> list[np.ndarray]:
+        folds = fold_of(seed, repeat, units[order], learning.folds)
+        return [order[folds != k] for k in range(learning.folds)]
+
+    # The main fits come first, and the reduced ones last. On a large pilot the reduced fits are
+    # good enough to give its cross-fitted residuals too.
+    plans = [outside_each_fold(repeat) for repeat in range(learning.repeats)]
+    first_split = plans[0]
+    plans = plans if crossed else [[order], *plans[:small]]
+    reduces = not whole and (learning.allowance or not (crossed or small))
+    if reduces:
+        # At least four fits, since the shift of one or two is too often small by luck.
+        each, size = -(-4 // learning.folds), len(plans[0][0]) // reduction
+        plans.append([np.roll(part, -i * size)[:size] for part in first_split for i in range(each)])
+    if min(len(part) for plan in plans for part in plan) < _FEWEST_TRAINING_ROWS:
+        raise OptionError(f"{len(data)} training rows are too few to split into folds: raise r0")
 
     targets = Targets(roles.logistic, roles.labels, len(roles.d), learning.learners)
     trainer = dask.delayed(_Trainer(data, encoder.levels, targets, seed), traverse=False)
@@ -152,17 +165,18 @@ def _fit_on(
         CrossFit([next(trained) for _ in plan], seed, i if i < learning.repeats else 0)
         for i, plan in enumerate(plans)
     ]
-    main, halved = crossfits[: learning.repeats], next(iter(crossfits[learning.repeats :]), None)
-    fits = Fits(encoder, main, halved, by_cluster)
-    out_of_fold = fits.residuals(main[0] if fits.crossed or halved is None else halved, data)
+    main = crossfits[: learning.repeats]
+    fits = Fits(encoder, main, crossfits[-1] if reduces else None, reduction, by_cluster)
+    out_of_fold = fits.residuals(crossfits[0 if crossed else 1], data)
     checks.refuse_no_variation(out_of_fold, data, roles)
-    centres = _centres(out_of_fold, 0 if encoder.groups is None else len(encoder.groups))
-    quality = checks.fit_quality(out_of_fold, data, roles, main[0].fits[0], centres[0])
-    warnings = checks.fit_warnings(data, encoder, main)
-    # Method full has no use for its training rows' residuals, and they may be many.
-    pilot = None if learning.training.full else out_of_fold
     return replace(
-        fits, pilot=pilot, centres=centres, quality=quality, remarks=remarks, warnings=warnings
+        fits,
+        # Method full has no use for its training rows' residuals, and they may be many.
+        pilot=None if learning.training.full else out_of_fold,
+        centres=_centres(out_of_fold, 0 if encoder.groups is None else len(encoder.groups)),
+        target_means=data.targets.mean(axis=1),
+        remarks=remarks,
+        warnings=checks.fit_warnings(data, encoder, main),
     )
 
 
@@ -193,16 +207,18 @@ def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.nd
 
     The third array is each coefficient's variance times the number of rows used.
     """
-    assert fits.halved is not None and fits.centres is not None
-    main, halved = (fits.residuals(fit, probe) for fit in (fits.main[0], fits.halved))
+    assert fits.reduced is not None and fits.centres is not None
+    main, reduced = (fits.residuals(fit, probe) for fit in (fits.main[0], fits.reduced))
     theta, count = fits.centres[0], len(probe)
     bread = solve(Moments.of(main, theta, meat=False)).bread * count
-    errors = [rows.error_and_slope(theta)[0] for rows in (main, halved)]
-    own, other = (bread @ (r.w * e * r.row_weight) for r, e in zip((main, halved), errors))
+    errors = [rows.error_and_slope(theta)[0] for rows in (main, reduced)]
+    own, other = (bread @ (r.w * e * r.row_weight) for r, e in zip((main, reduced), errors))
     shift, noise = (other - own).mean(axis=1), (other - own).var(axis=1) / count
     relative_e = np.mean((errors[1] - errors[0]) ** 2) / np.mean(errors[0] ** 2)
-    relative_w = np.mean(np.mean((halved.w - main.w) ** 2, axis=1) / np.mean(main.w**2, axis=1))
+    relative_w = np.mean(np.mean((reduced.w - main.w) ** 2, axis=1) / np.mean(main.w**2, axis=1))
     per_row = own.var(axis=1)
-    chance = min(relative_e, relative_w) * per_row / fits.rows
-    clear, likely = (SHIFT_MULTIPLE**2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1))
+    chance = min(relative_e, relative_w) / (fits.reduction - 1) * per_row / fits.rows
+    clear, likely = (
+        shift_multiple(fits.reduction) ** 2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1)
+    )
     return clear + chance, likely + chance, per_row

@@ -12,6 +12,7 @@ from nos_dask.core.criteria import ScoreRule
 from nos_dask.core.draws import Candidates, Draw
 from nos_dask.core.estimate import Evidence
 from nos_dask.core.moments import Moments, add_cells, add_optional, tally
+from nos_dask.core.quality import FitSums
 from nos_dask.core.scores import Residuals
 from nos_dask.data.encoding import Encoded
 from nos_dask.data.source import Batch, Layout
@@ -25,16 +26,18 @@ from nos_dask.pipeline.pilot import pilot_keys
 @dataclass(frozen=True)
 class Totals:
     passes: list[list[Moments]]
-    halved: list[Moments]
+    reduced: list[Moments]
     gap: np.ndarray | None
     candidates: list[Candidates]
+    quality: FitSums
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
             list(map(add_cells, self.passes, other.passes)),
-            add_cells(self.halved, other.halved),
+            add_cells(self.reduced, other.reduced),
             add_optional(self.gap, other.gap),
             [mine + theirs for mine, theirs in zip(self.candidates, other.candidates)],
+            self.quality + other.quality,
         )
 
 
@@ -51,8 +54,8 @@ class Scorer:
     ) -> None:
         self.fits, self.draws = fits, draws
         self.skips_pilot = not (include_pilot or fits.crossed)
-        self.halved = fits.halved if allowance else None
-        crossfits = [*fits.main, *([self.halved] if self.halved else [])]
+        self.reduced = fits.reduced if allowance else None
+        crossfits = [*fits.main, *([self.reduced] if self.reduced else [])]
         self.used = np.unique(np.concatenate([crossfit.used for crossfit in crossfits]))
 
     @property
@@ -75,15 +78,17 @@ class Scorer:
         fits, (data, scored) = self.fits, self.encode(batch)
         centres = np.asarray(fits.centres)
         repeats = [fits.residuals(crossfit, data).take(scored) for crossfit in fits.main]
-        main, halved, gap = repeats[0], [], None
-        if self.halved:
-            other = fits.residuals(self.halved, data).take(scored)
-            halved, gap = tally(other, centres, meat=False), _gap(main, other, centres[0])
+        main, reduced, gap = repeats[0], [], None
+        if self.reduced:
+            other = fits.residuals(self.reduced, data).take(scored)
+            reduced, gap = tally(other, centres, meat=False), _gap(main, other, centres[0])
         drawable, rows = replace(main, cluster=None), data.rows[scored]
         candidates = [
             Candidates.of(draw, rows, rule.scores(main), drawable) for rule, draw in self.draws
         ]
-        return Totals([tally(residuals, centres) for residuals in repeats], halved, gap, candidates)
+        means = np.asarray(fits.target_means)
+        quality = FitSums.of(main, data.targets[:, scored], means, centres[0])
+        return Totals([tally(own, centres) for own in repeats], reduced, gap, candidates, quality)
 
 
 def _gap(main: Residuals, other: Residuals, theta: np.ndarray) -> np.ndarray:
@@ -96,6 +101,7 @@ class Scored:
     evidence: Evidence  # without a sample
     samples: list[Any]
     totals: list[float]  # each draw's sum of scores
+    quality: FitSums
 
 
 def _narrowed(layout: Layout, columns: Sequence[str]) -> pa.Schema:
@@ -113,9 +119,13 @@ def score_and_sample(
         fits, left_out = scorer.fits, []
         if scorer.skips_pilot and fits.pilot is not None:
             left_out = tally(fits.pilot, fits.centres)
-        evidence = Evidence(totals.passes, left_out, totals.halved, totals.gap, fits.rows)
+        evidence = Evidence(
+            totals.passes, left_out, totals.reduced, totals.gap, fits.rows, fits.reduction
+        )
         samples = [candidates.finish() for candidates in totals.candidates]
-        scored.append(Scored(evidence, samples, [c.total for c in totals.candidates]))
+        scored.append(
+            Scored(evidence, samples, [c.total for c in totals.candidates], totals.quality)
+        )
     return scored
 
 

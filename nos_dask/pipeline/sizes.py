@@ -7,6 +7,7 @@ import numpy as np
 from nos_dask.errors import OptionError
 from nos_dask.spec import SMALLEST_PILOT, Analysis, Method
 
+FEWEST_ROWS = 40
 DEFAULT_R = 10_000
 SMALL_TABLE = 50_000  # up to here, fitting on every row costs about what a pilot would
 PILOT_SHARE_OF_MEMORY = 1 / 16
@@ -63,9 +64,9 @@ def rows_to_gather(spec: Analysis, rows: int, columns: int) -> int:
 
 
 def check_sizes(spec: Analysis, rows: int, what: str = "rows") -> None:
-    if rows < SMALLEST_PILOT:
-        raise OptionError(f"{rows} {what} are too few: it takes at least {SMALLEST_PILOT}")
-    if spec.r0 and spec.r0 > rows - SMALLEST_PILOT:
+    if rows < FEWEST_ROWS:
+        raise OptionError(f"{rows} {what} are too few: it takes at least {FEWEST_ROWS}")
+    if spec.r0 and spec.r0 > rows - FEWEST_ROWS:
         raise OptionError(f"r0 = {spec.r0:,} leaves too little of the {rows:,} {what}")
     if spec.r and spec.r > rows:
         raise OptionError(f"r = {spec.r:,} exceeds the {rows:,} {what}: use method 'scan'")
@@ -73,7 +74,7 @@ def check_sizes(spec: Analysis, rows: int, what: str = "rows") -> None:
 
 def plan_training(spec: Analysis, usable: int, gathered: int) -> Training:
     check_sizes(spec, usable, "usable rows")
-    if gathered < SMALLEST_PILOT:
+    if gathered < min(usable, SMALLEST_PILOT):
         raise OptionError(f"memory = {spec.memory:g} MB holds only {gathered} training rows")
     if resolve_method(spec, usable) == "full":
         return Training(True, gathered, gathered, 0)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nos_dask.core.estimate import Estimates, Evidence, estimate
+from nos_dask.core.estimate import Estimates, Evidence, estimate, with_pilot_if_it_helps
 from nos_dask.core.instruments import WEAK_F, first_stage_f
+from nos_dask.core.quality import FitSums
 from nos_dask.data.encoding import plain_values
 from nos_dask.errors import IdentificationError, OptionError, listed
 from nos_dask.pipeline.design import StepTwo
@@ -20,12 +21,19 @@ _FEWEST_ROWS_A_COEFFICIENT = 10
 
 
 def solve_analysis(
-    spec: Analysis, rows: int, census: Census, fits: Fits, step: StepTwo, evidence: Evidence
+    spec: Analysis,
+    rows: int,
+    census: Census,
+    fits: Fits,
+    step: StepTwo,
+    evidence: Evidence,
+    quality: FitSums,
 ) -> tuple[Evidence, Estimates, Facts]:
     encoder, method = fits.encoder, step.method
     remarks, warnings = list(fits.remarks), list(fits.warnings)
     groups = [] if encoder.groups is None else plain_values(encoder.groups)
     _refuse_thin_groups(spec, evidence, groups)
+    evidence = with_pilot_if_it_helps(evidence)
     estimates = estimate(evidence)
 
     def largest_se() -> float:
@@ -72,7 +80,12 @@ def solve_analysis(
         "clusters": counts,
         "clusters_pooled": bool(clusters and clusters[0].pooled),
         "coded_as_one": {name: levels[1] for name, levels in encoder.two_levels.items()},
-        "nuisances": list(fits.quality),
+        "nuisances": [
+            {"column": name, "learner": model.chosen, "metric": metric, "value": value}
+            for name, model, (metric, value) in zip(
+                encoder.roles.targets, fits.main[0].fits[0].models, quality.scores()
+            )
+        ],
         "first_stage_f": strengths,
         "remarks": remarks,
         "warnings": warnings,
