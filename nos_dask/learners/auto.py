@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from nos_dask.learners import kernels
 from nos_dask.learners.fitted import Additive, predict
 from nos_dask.learners.smooth import MOST_FEATURES, add_curves
 from nos_dask.learners.training import COARSE_BINS, Binned, Task, TrainingSet
@@ -63,7 +62,6 @@ def fit_auto(
             max_rounds=rounds,
             patience=12,
             min_leaf=4,
-            overrun=True,
             max_depth=depth,
             learning_rate=learning_rate,
             reg_lambda=4.0 if task.margin is None else 2.0,
@@ -144,7 +142,7 @@ def _screen(
     signals = np.array([errors, np.abs(errors)])
     signals -= signals.mean(axis=1, keepdims=True)
     signals /= np.maximum(signals.std(axis=1, keepdims=True), 1e-30)
-    squares = kernels.between_bin_squares(data.coarse_bins, COARSE_BINS, signals.astype(np.float32))
+    squares = data.between_bin_squares(signals)
     squares[:, active] = -1
     by_chance = chdtri(COARSE_BINS - 2, 0.05 / count)
     found = []

@@ -210,16 +210,12 @@ def coarse_bins(features: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def between_bin_squares(bins: np.ndarray, count: int, signals: np.ndarray) -> np.ndarray:
-    """For each feature, the between-bin sums of squares of two centred signals."""
-    squares = np.zeros((2, len(bins)))
+def bin_sums(bins: np.ndarray, count: int, signal: np.ndarray) -> np.ndarray:
+    """For each feature, the signal's sum in each bin. A complex signal sums two at once."""
+    sums = np.zeros((len(bins), 2, count), signal.dtype)
     for j in range(len(bins)):
-        sums, own = np.zeros((count, 4), np.float32), bins[j]
-        for i in range(signals.shape[1]):
-            sums[own[i], 0] += signals[0, i]
-            sums[own[i], 1] += signals[1, i]
-            sums[own[i], 2] += np.float32(1)
-        for b in range(count):
-            for signal in range(2):
-                squares[signal, j] += sums[b, signal] ** 2 / max(sums[b, 2], 1)
-    return squares
+        own, even, odd = bins[j], sums[j, 0], sums[j, 1]  # two tables, so that additions overlap
+        for i in range(0, len(signal) - 1, 2):
+            even[own[i]] += signal[i]
+            odd[own[i + 1]] += signal[i + 1]
+    return sums[:, 0] + sums[:, 1]

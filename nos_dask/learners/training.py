@@ -51,7 +51,7 @@ class TrainingSet:
         self.train, self.held_out = slice(split), slice(split, count)
         self._lock, self._local = threading.Lock(), threading.local()
         self._linear: LinearDesign | None = None
-        self._coarse: np.ndarray | None = None
+        self._coarse: tuple[np.ndarray, np.ndarray] | None = None
 
     def subset(self, keep: np.ndarray) -> Self:
         features = np.compress(keep, self.features, axis=1)
@@ -64,13 +64,17 @@ class TrainingSet:
                 self._linear = LinearDesign(self.features, self.levels, self.weight)
             return self._linear
 
-    @property
-    def coarse_bins(self) -> np.ndarray:
+    def between_bin_squares(self, signals: np.ndarray) -> np.ndarray:
+        """How much of two centred signals on the training rows each feature's bins explain."""
         with self._lock:
             if self._coarse is None:
-                edges = _order_statistics(self.features[:, :4_000], _COARSE)
-                self._coarse = kernels.coarse_bins(self.features, edges)
-            return self._coarse
+                edges = _order_statistics(self.features[:, :2_000], _COARSE)
+                bins = kernels.coarse_bins(self.features, edges)
+                ones = np.ones(signals.shape[1], np.complex64)
+                self._coarse = bins, np.maximum(kernels.bin_sums(bins, COARSE_BINS, ones).real, 1)
+        bins, counts = self._coarse
+        sums = kernels.bin_sums(bins, COARSE_BINS, (signals[0] + 1j * signals[1]).astype(np.complex64))
+        return np.sum(np.array([sums.real, sums.imag]) ** 2 / counts, axis=2)
 
     def binned(self, rows: slice) -> "Binned":
         """Every feature, binned once for all the nuisances that this thread fits."""

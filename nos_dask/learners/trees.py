@@ -52,12 +52,11 @@ def boost(
     max_rounds: int,
     patience: int,
     min_leaf: float,
-    overrun: bool = False,
     **settings: Any,
 ) -> Boosted:
     """Add trees to the fit `start` until the held-out loss stops falling.
 
-    With `overrun`, the trees grown after the best round are kept too. Underfitting is shared
+    The trees grown after the best round are kept too. Underfitting is shared
     between nuisances and biases the estimate, while overfitting is independent noise.
     """
     if task.margin is not None:  # XGBoost weighs a logistic leaf by its sum of p (1 - p)
@@ -77,7 +76,7 @@ def boost(
             best, best_rounds = loss, rounds
         if loss < mark * (1 - TOLERANCE) - 1e-8:
             mark, progressed = loss, rounds
-    trees = _as_data(booster if overrun else booster[:best_rounds], binned) if best_rounds else None
+    trees = _as_data(booster, binned) if best_rounds else None
     return Boosted(
         trees, best, best_rounds, rounds >= max_rounds and rounds - progressed < patience
     )
