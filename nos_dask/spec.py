@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from pydantic.fields import FieldInfo
+
 from nos_dask import limits
 from nos_dask.errors import NosError, OptionError, suggest
 
@@ -15,7 +17,7 @@ SMALLEST_PILOT = 100
 
 
 def _as_names(value: Any) -> Any:
-    return () if value is None else (value,) if isinstance(value, str) else value
+    return () if value is None else (value,) if isinstance(value, str | int) else value
 
 
 def _from_json(value: Any) -> Any:
@@ -30,7 +32,17 @@ Structured = Annotated[Any, BeforeValidator(_from_json)]
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+class Data(Options):
+    data: str = Field(description="A catalog name, or a path or URL of Parquet, Zarr or CSV.")
 
 
 class Analysis(Options):
@@ -126,6 +138,26 @@ class Outputs(Options):
     store_probabilities: bool = Field(False, description="Also store the probabilities, as Zarr.")
 
 
+class Variations(Options):
+    """What `compare` varies."""
+
+    learners: Names = Field(
+        (), description="Learners to compare; auto, lasso and gbm if none vary."
+    )
+    criteria: Names = Field((), description="Criteria to compare; uniform counts as one.")
+    seeds: Names = Field((), description="Seeds to compare.")
+    out: str | None = Field(None, description="Folder for the table and plot; new under runs/.")
+
+
+class Conversion(Options):
+    data: str = Field(description="Path or URL of the table to copy.")
+    out: str = Field(description="New folder or URL to write.")
+    format: Literal["parquet", "zarr"] | None = Field(
+        None, description="zarr if the folder's name ends in .zarr, else parquet, unless set."
+    )
+    categorical: Names = Field((), description="Columns to keep as text, though they look numeric.")
+
+
 class Caching(Options):
     """The stage cache of a flow."""
 
@@ -157,6 +189,14 @@ class Study(Options):
     q: int | None = Field(None, ge=10, le=limits.CONTROLS, description="Controls, likewise.")
     seed: int = Field(0, ge=0, description="Seed of the first replication.")
     out: str = Field("studies", description="Folder to fill, or to resume.")
+
+
+def shown_default(field: FieldInfo) -> str:
+    """A sentence for help texts."""
+    if field.is_required() or field.default in (None, ()) or field.default is False:
+        return ""
+    shown = ", ".join(field.default) if isinstance(field.default, tuple) else field.default
+    return f" Default: {shown}."
 
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)

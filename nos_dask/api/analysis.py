@@ -13,11 +13,13 @@ from nos_dask.data.dataset import Dataset
 from nos_dask.errors import DataError, NosWarning, OptionError, suggest
 from nos_dask.pipeline.chain import Runner, analyse, call, check_options
 from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.sizes import rows_to_gather
 from nos_dask.results.comparison import Comparison
 from nos_dask.results.result import Result
 from nos_dask.spec import Analysis, Execution, parse, take
 
 _MOST_COMPARED = 200
+_QUICK_TO_OPEN = 500
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class Request:
     dataset: Dataset
     specs: list[Analysis]
     execution: Execution
+
+    def check(self) -> None:
+        """Refuse wrong roles and sizes now, where that takes no more than reading footers."""
+        if self.dataset.format == "csv" or len(self.dataset.files) > _QUICK_TO_OPEN:
+            self.dataset.roles(self.specs[0])
+            return
+        layout = self.dataset.open(self.specs[0]).layout
+        for spec in self.specs:
+            rows_to_gather(spec, layout.rows, len(layout.schema))
 
     def run(self, runner: Runner = call) -> list[Result]:
         with Engine(self.execution) as engine:

@@ -19,6 +19,10 @@ ROLE_KEYS = ("y", "d", "x", "z", "categorical", "cluster", "weights", "by")
 Secrets = Callable[[str], str]
 
 
+class NeedsFlow(OptionError):
+    """The entry names a Prefect secret."""
+
+
 class Entry(Options):
     description: str = ""
     location: str | None = None
@@ -110,7 +114,7 @@ def fill_in(value: Any, secrets: Secrets | None) -> Any:
         if match[1] and secrets:
             return secrets(match[2])
         if match[1]:
-            raise OptionError(f"the Prefect secret {match[2]!r} is at hand only in a flow")
+            raise NeedsFlow(f"the Prefect secret {match[2]!r} is at hand only in a flow")
         if match[2] not in os.environ:
             raise OptionError(f"the catalog needs the environment variable {match[2]}")
         return os.environ[match[2]]

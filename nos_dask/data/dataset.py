@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 import shutil
 import tempfile
 import weakref
@@ -33,6 +34,15 @@ class Opened:
     layout: Layout
     roles: Roles | None
     spool: str | None = None  # the Parquet copy of a CSV file, which the passes read
+    spool_files: dict[str, tuple[int, str]] | None = None
+    # Stands in for an omitted seed. A cache keeps it, so that an interrupted run can resume.
+    spare_seed: int = field(default_factory=lambda: secrets.randbits(31))
+
+    @property
+    def is_intact(self) -> bool:
+        if self.spool is None:
+            return True
+        return os.path.isdir(self.spool) and Location(self.spool).files() == self.spool_files
 
 
 @dataclass(repr=False)
@@ -107,6 +117,9 @@ class Dataset:
         if self.location and self._list() != self.files:
             raise DataError(f"{self} changed while it was being read: run again once it is at rest")
 
+    def roles(self, spec: Analysis) -> Roles:
+        return assign_roles(spec, self._table().schema())
+
     def open(self, spec: Analysis | None) -> Opened:
         """Check the roles and find the blocks. Without a `spec`, every column is taken."""
         table, spool = self._table(), None
@@ -123,7 +136,7 @@ class Dataset:
         layout = table.layout(schema, roles.filter if roles else None)
         if not layout.rows:
             raise DataError(f"{self} has no rows")
-        return Opened(layout, roles, spool)
+        return Opened(layout, roles, spool, Location(spool).files() if spool else None)
 
     def _table(self) -> Any:
         if self.location is None:

@@ -73,7 +73,9 @@ class TrainingSet:
                 ones = np.ones(signals.shape[1], np.complex64)
                 self._coarse = bins, np.maximum(kernels.bin_sums(bins, COARSE_BINS, ones).real, 1)
         bins, counts = self._coarse
-        sums = kernels.bin_sums(bins, COARSE_BINS, (signals[0] + 1j * signals[1]).astype(np.complex64))
+        sums = kernels.bin_sums(
+            bins, COARSE_BINS, (signals[0] + 1j * signals[1]).astype(np.complex64)
+        )
         return np.sum(np.array([sums.real, sums.imag]) ** 2 / counts, axis=2)
 
     def binned(self, rows: slice) -> "Binned":

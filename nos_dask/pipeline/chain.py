@@ -5,7 +5,6 @@ a new r or criterion reuses the pilot and the fits. Analyses that share a table 
 """
 
 import hashlib
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -15,7 +14,7 @@ from typing import Any, Protocol
 from nos_dask import limits
 from nos_dask.core.criteria import contrast_matrix
 from nos_dask.core.moments import product_index
-from nos_dask.data.dataset import Dataset, Opened
+from nos_dask.data.dataset import Dataset
 from nos_dask.data.storage import Location, digest
 from nos_dask.learners.choice import Learner, choose_learners
 from nos_dask.pipeline import fitting, sizes
@@ -37,7 +36,6 @@ class Runner(Protocol):
 
 def call(stage: str, key: str, work: Callable[[], Any]) -> Any:
     """The runner of `nos.fit`."""
-    log.info("%s", stage)
     return work()
 
 
@@ -57,7 +55,7 @@ def analyse(
     def run(stage: str, key: str, work: Callable, *arguments: Any) -> Any:
         if key not in done:
             start = time.perf_counter()
-            done[key] = runner(stage, key, partial(work, *arguments))
+            done[key] = runner(stage, key, partial(_announced, stage, work, *arguments))
             seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - start
         return done[key]
 
@@ -71,12 +69,12 @@ def analyse(
     first = specs[0]
     listing = dataset.fingerprint() if dataset.location else None
     data_key = digest(str(dataset), listing, first.model_dump(include=_ROLE_OPTIONS), first.kind)
-    opened, fresh_seed = run("load", data_key, at_rest, _load, dataset, first)
+    opened = run("load", data_key, at_rest, dataset.open, first)
     layout, roles = opened.layout, opened.roles
     location = Location(opened.spool) if opened.spool else dataset.location
-    specs = [s if s.seed is not None else s.model_copy(update={"seed": fresh_seed}) for s in specs]
-    for spec in specs:
-        sizes.check_sizes(spec, layout.rows)
+    specs = [
+        s if s.seed is not None else s.model_copy(update={"seed": opened.spare_seed}) for s in specs
+    ]
 
     wanted = [(s.seed, sizes.rows_to_gather(s, layout.rows, len(layout.schema))) for s in specs]
     requests = sorted(set(wanted))
@@ -137,9 +135,10 @@ def analyse(
     return results
 
 
-def _load(dataset: Dataset, spec: Analysis) -> tuple[Opened, int]:
-    # An omitted seed is drawn here. A cache then keeps it, so an interrupted run can resume.
-    return dataset.open(spec), secrets.randbits(31)
+def _announced(stage: str, work: Callable, *arguments: Any) -> Any:
+    if stage != "load":  # so that a fault in the options is the only line printed
+        log.info("%s", stage)
+    return work(*arguments)
 
 
 def _learner_key(learner: Learner) -> Any:

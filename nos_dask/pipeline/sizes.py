@@ -51,6 +51,7 @@ def _first_pilot(spec: Analysis, rows: int) -> int:
 
 def rows_to_gather(spec: Analysis, rows: int, columns: int) -> int:
     """How many rows the first read keeps: the training rows, and a reserve to grow into."""
+    check_sizes(spec, rows)
     budget = _rows_within(spec.memory, columns)
     if spec.r0 and spec.r0 > budget:
         raise OptionError(f"r0 = {spec.r0:,} rows do not fit memory = {spec.memory:g} MB")

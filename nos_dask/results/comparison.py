@@ -39,6 +39,9 @@ class Comparison:
     def export(self, format: str) -> str:
         return export(self.table, format)
 
+    def to_dict(self) -> list[dict[str, Any]]:
+        return self.table.reset_index().to_dict("records")
+
     def plot(self) -> str:
         """The intervals, as SVG."""
         return plots.intervals({"95% interval": self.table})

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nos_dask.core.inference import critical_value
-from nos_dask.results.tables import export
+from nos_dask.results.tables import export, plain_text
 
 
 def _measures(runs: pd.DataFrame) -> pd.Series:
@@ -33,6 +33,11 @@ def _measures(runs: pd.DataFrame) -> pd.Series:
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     """Each measure with its Monte Carlo standard error, by design, estimator and r."""
     return runs.groupby(["design", "estimator", "r"], sort=False).apply(_measures)
+
+
+def describe_studies(tables: dict[Path, pd.DataFrame]) -> str:
+    shown = ["runs", "bias", "MSE", "estimated MSE", "AL", "ACP", "ACP error"]
+    return "\n\n".join(f"{path.name}\n{plain_text(table[shown])}" for path, table in tables.items())
 
 
 def write_outputs(table: pd.DataFrame, folder: Path) -> None:

@@ -1,0 +1,9 @@
+"""The Prefect layer: flows, the task that runs a stage, artifacts and deployments.
+
+It is installed as `nos_dask.flows`.
+"""
+
+import os
+
+# Prefect's client reports home from the moment it is imported, unless this is set.
+os.environ.setdefault("DO_NOT_TRACK", "1")

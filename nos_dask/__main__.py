@@ -1,0 +1,3 @@
+from nos_dask.cli import main
+
+main()

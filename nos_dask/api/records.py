@@ -1,0 +1,14 @@
+"""Where a run from the command line or a deployment leaves its record."""
+
+import os
+from datetime import UTC, datetime
+
+from nos_dask.data.storage import Location, refuse_existing
+
+
+def new_record_path(out: str | None) -> str:
+    """`out`, checked before any work is done, or a new folder under runs/. {time} is filled in."""
+    stamp = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+    path = (out or "runs/{time}").replace("{time}", stamp)
+    refuse_existing(Location(path))
+    return path

@@ -1,0 +1,91 @@
+"""Commands for tables, records, the catalog and the cache."""
+
+from typing import Any
+
+import click
+
+import nos_dask as nos
+from nos_dask.cli.options import flags, given
+from nos_dask.errors import redact
+from nos_dask.spec import Caching, Conversion, Execution, Simulation
+
+
+@click.command()
+@click.argument("out")
+@flags(Simulation, Conversion, but=("data", "out", "categorical"))
+def simulate(out: str, **typed: Any) -> None:
+    """Write a simulated table into the new folder OUT."""
+    click.echo(f"Written to {nos.simulate(out, **given(typed))}")
+
+
+@click.command()
+@click.argument("data")
+@click.argument("out")
+@flags(Conversion, but=("data", "out"))
+def convert(**typed: Any) -> None:
+    """Copy DATA into the new folder OUT, as Parquet or Zarr with checksums."""
+    click.echo(f"Written to {nos.convert(**given(typed))}")
+
+
+@click.command()
+@click.argument("record")
+@click.option("--data", help="Also check these data against the record, and replay the run.")
+@flags(Execution)
+def verify(record: str, **typed: Any) -> None:
+    """Check a run record's checksums, and recompute its estimates."""
+    click.echo("\n".join(nos.verify(record, **given(typed))))
+
+
+@click.command()
+@click.argument("first")
+@click.argument("second")
+def diff(first: str, second: str) -> None:
+    """Say what changed between two run records."""
+    click.echo(nos.diff(first, second))
+
+
+@click.command()
+@click.argument("record")
+@click.option(
+    "--format",
+    type=click.Choice(["html", "text", "markdown", "csv", "latex"]),
+    default="html",
+    show_default=True,
+    help="The whole report as html or text, or the table of effects.",
+)
+@click.option("--out", type=click.File("w", "utf-8"), default="-", help="File to write.")
+def report(record: str, format: str, out: Any) -> None:
+    """Print a run record's report."""
+    result = nos.load(record)
+    whole = {"html": result.report, "text": result.__repr__}
+    click.echo(whole[format]() if format in whole else result.export(format).rstrip("\n"), out)
+
+
+@click.command()
+@flags(Execution, but=("scheduler", "threads", "timeout"))
+def catalog(catalog: str | None) -> None:
+    """Check the data catalog, and list its entries."""
+    from nos_dask.data.catalog import read_catalog
+
+    for name, entry in read_catalog(catalog).items():
+        click.echo(f"{name}\t{redact(entry.location or 'simulated')}\t{entry.description}")
+
+
+@click.command()
+@flags(Caching, but=("refresh",))
+@click.option("--prune", is_flag=True, help="Delete entries.")
+@click.option(
+    "--older-than", type=click.FloatRange(0), default=0.0, help="Prune only past these days."
+)
+def cache(cache: str | None, prune: bool, older_than: float) -> None:
+    """Show the size of the stage cache, or prune it."""
+    from nos_dask.pipeline.cache import StageCache
+
+    store = StageCache(cache)
+    if prune:
+        click.echo(f"Deleted {store.prune(older_than)} entries.")
+    sizes = [entry["size"] for entry in store.entries().values()]
+    click.echo(f"{store.location} holds {len(sizes)} entries, {sum(sizes) / 2**20:.1f} MB.")
+
+
+COMMANDS = [simulate, convert, verify, diff, report, catalog, cache]

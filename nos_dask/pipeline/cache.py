@@ -1,0 +1,81 @@
+"""The stage cache. Entries appear whole, and one that is damaged counts as absent.
+
+Entries are pickles and the pilot's holds raw rows, so a cache needs the same trust as the code
+and the same protection as the data.
+"""
+
+import os
+import pickle
+import re
+import shutil
+import time
+import zlib
+from typing import Any
+
+import cloudpickle
+
+from nos_dask.data.storage import Location, digest, home, writing
+from nos_dask.pipeline.provenance import software
+
+ABSENT = object()
+_OURS = re.compile(r"[0-9a-f]{64}\.stage(\.[0-9a-f]+\.partial)?")
+
+
+def spool_folder() -> str:
+    """Where flows keep the Parquet copies of CSV files, between runs too."""
+    folder = home() / "csv"
+    folder.mkdir(exist_ok=True)
+    return str(folder)
+
+
+class StageCache:
+    def __init__(self, url: str | None) -> None:
+        self.location = Location(url or home() / "stages")
+
+    def _path(self, key: str) -> str:
+        return self.location.path(f"{digest(key, software())}.stage")
+
+    def get(self, key: str) -> Any:
+        try:
+            stored = memoryview(self.location.fs.cat_file(self._path(key)))
+            if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:]:
+                return ABSENT
+            value = pickle.loads(stored[:-4])
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return ABSENT
+        return value if getattr(value, "is_intact", True) else ABSENT
+
+    def put(self, key: str, value: Any) -> None:
+        fs, path, payload = self.location.fs, self._path(key), cloudpickle.dumps(value)
+        with writing(f"the cache {self.location}"):
+            draft = path  # an object store shows an object only once it is whole
+            if self.location.is_local:
+                os.makedirs(self.location.path(), 0o700, exist_ok=True)
+                draft = f"{path}.{os.urandom(4).hex()}.partial"
+            try:
+                with fs.open(draft, "wb") as file:
+                    file.write(payload)
+                    file.write(zlib.crc32(payload).to_bytes(4))
+                if draft != path:
+                    os.replace(draft, path)
+            finally:
+                if draft != path and os.path.exists(draft):
+                    os.remove(draft)
+
+    def entries(self) -> dict[str, dict[str, Any]]:
+        fs, root = self.location.fs, self.location.path()
+        fs.invalidate_cache()
+        listing = fs.ls(root, detail=True) if fs.exists(root) else []
+        return {e["name"]: e for e in listing if _OURS.fullmatch(e["name"].rpartition("/")[2])}
+
+    def prune(self, older_than_days: float) -> int:
+        """Delete old entries and CSV copies, and nothing else. Returns how many."""
+        fs, limit = self.location.fs, time.time() - older_than_days * 86_400
+        with writing(f"the cache {self.location}"):
+            stale = [path for path in self.entries() if fs.modified(path).timestamp() <= limit]
+            for path in stale:
+                fs.rm_file(path)
+            copies = [e.path for e in os.scandir(spool_folder()) if e.stat().st_mtime <= limit]
+            for path in copies:
+                shutil.rmtree(path)
+        return len(stale) + len(copies)
