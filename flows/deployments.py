@@ -30,6 +30,6 @@ def serve(schedules: dict[str, str], limit: int) -> None:
         except ValueError:
             raise OptionError(f"{cron!r} is not a cron line, such as '0 6 * * 1'") from None
     require_server()
-    polling = {settings.PREFECT_RUNNER_POLL_FREQUENCY: _POLL_SECONDS}
+    polling: dict[Any, Any] = {settings.PREFECT_RUNNER_POLL_FREQUENCY: _POLL_SECONDS}
     with settings.temporary_settings(set_defaults=polling):
         prefect.serve(*deployments, limit=limit)

@@ -25,7 +25,7 @@ def hide_credentials(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _parameters(kinds: tuple[type[Options], ...]) -> Iterator[inspect.Parameter]:
-    """Every option but the first defaults to None, which leaves it to the catalog or the default."""
+    """Options default to None, which leaves them to the catalog or to their own default."""
     for kind in kinds:
         for name, field in kind.model_fields.items():
             annotation: Any = field.annotation
@@ -85,6 +85,6 @@ def options_flow(*kinds: type[Options]) -> Callable[[Callable[[dict[str, Any]], 
             setattr(run, attribute, getattr(body, attribute))
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return flow(run, name=body.__name__, persist_result=False)
+        return flow(name=body.__name__, persist_result=False)(run)
 
     return decorate

@@ -70,7 +70,7 @@ def _embedded_server() -> Iterator[None]:
                     live.backup(copy)
                 os.replace(draft, template)
             # Nobody will read this server's logs, so none are sent to it.
-            quiet = {
+            quiet: dict[Any, Any] = {
                 settings.PREFECT_API_URL: server.api_url,
                 settings.PREFECT_LOGGING_TO_API_ENABLED: False,
             }

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-
 from pydantic.fields import FieldInfo
 
 from nos_dask import limits
@@ -51,34 +50,53 @@ class Analysis(Options):
     y: str = Field(description="Outcome column.")
     d: Names = Field(min_length=1, description="Treatment columns.")
     x: Names = Field(min_length=1, description="Controls: names or patterns; '*' is all the rest.")
-    z: Names = Field((), description="Instrument columns; they imply model pliv.")
-    categorical: Names = Field((), description="Controls to treat as categories, whatever type.")
-    where: str | None = Field(None, description="Row filter, such as: year >= 2020 and a == 'b'.")
-    cluster: Names = Field((), description="Columns whose combined value names a cluster.")
-    weights: str | None = Field(None, description="Column of row weights.")
-    by: str | None = Field(None, description="Column whose groups each get their own effect.")
-    model: Model | None = Field(None, description="plm, or pliv when z is given, unless set.")
-    method: Method | None = Field(None, description="optimal, or full on small tables, unless set.")
+    z: Names = Field(default=(), description="Instrument columns; they imply model pliv.")
+    categorical: Names = Field(
+        default=(), description="Controls to treat as categories, whatever type."
+    )
+    where: str | None = Field(
+        default=None, description="Row filter, such as: year >= 2020 and a == 'b'."
+    )
+    cluster: Names = Field(default=(), description="Columns whose combined value names a cluster.")
+    weights: str | None = Field(default=None, description="Column of row weights.")
+    by: str | None = Field(
+        default=None, description="Column whose groups each get their own effect."
+    )
+    model: Model | None = Field(
+        default=None, description="plm, or pliv when z is given, unless set."
+    )
+    method: Method | None = Field(
+        default=None, description="optimal, or full on small tables, unless set."
+    )
     criterion: Structured = Field(
-        "A", description="A, L, a treatment's name, or contrast weights such as [1, -1]."
+        default="A", description="A, L, a treatment's name, or contrast weights such as [1, -1]."
     )
     sampling: Literal["replacement", "poisson"] = Field(
-        "replacement", description="How step two draws its rows."
+        default="replacement", description="How step two draws its rows."
     )
     learner: Structured = Field(
-        "auto", description="auto, lasso, gbm or rf; JSON gives settings, or one for each role."
+        default="auto",
+        description="auto, lasso, gbm or rf; JSON gives settings, or one for each role.",
     )
-    r0: int | None = Field(None, ge=SMALLEST_PILOT, description="Pilot rows; chosen if omitted.")
-    r: int | None = Field(None, ge=10, le=limits.DRAWS, description="Step-two draws (10,000).")
-    target_se: float | None = Field(None, gt=0, description="Largest standard error to accept.")
+    r0: int | None = Field(
+        default=None, ge=SMALLEST_PILOT, description="Pilot rows; chosen if omitted."
+    )
+    r: int | None = Field(
+        default=None, ge=10, le=limits.DRAWS, description="Step-two draws (10,000)."
+    )
+    target_se: float | None = Field(
+        default=None, gt=0, description="Largest standard error to accept."
+    )
     variance: Literal["total", "paper"] = Field(
-        "total", description="total includes the pilot's share; paper leaves it out."
+        default="total", description="total includes the pilot's share; paper leaves it out."
     )
-    include_pilot: bool = Field(False, description="Let step two draw pilot rows too.")
-    folds: int = Field(2, ge=2, le=20, description="Cross-fitting folds.")
-    repeats: int = Field(1, ge=1, le=100, description="Repeated splits, for method full.")
-    memory: float = Field(2048, gt=0, description="Megabytes of training rows to hold at most.")
-    seed: int | None = Field(None, ge=0, description="Seed; drawn and recorded if omitted.")
+    include_pilot: bool = Field(default=False, description="Let step two draw pilot rows too.")
+    folds: int = Field(default=2, ge=2, le=20, description="Cross-fitting folds.")
+    repeats: int = Field(default=1, ge=1, le=100, description="Repeated splits, for method full.")
+    memory: float = Field(
+        default=2048, gt=0, description="Megabytes of training rows to hold at most."
+    )
+    seed: int | None = Field(default=None, ge=0, description="Seed; drawn and recorded if omitted.")
 
     @property
     def kind(self) -> Model:
@@ -125,53 +143,70 @@ class Analysis(Options):
 class Execution(Options):
     """Where to run, and where to keep what the run makes. None of it changes the estimate."""
 
-    scheduler: str | None = Field(None, description="Address of a Dask scheduler.")
-    threads: int | None = Field(None, ge=1, description="Local threads; every core if omitted.")
-    timeout: float = Field(30, gt=0, description="Seconds to wait for a scheduler or a worker.")
-    catalog: str | None = Field(None, description="Catalog file; ./data_catalog.yaml if omitted.")
+    scheduler: str | None = Field(default=None, description="Address of a Dask scheduler.")
+    threads: int | None = Field(
+        default=None, ge=1, description="Local threads; every core if omitted."
+    )
+    timeout: float = Field(
+        default=30, gt=0, description="Seconds to wait for a scheduler or a worker."
+    )
+    catalog: str | None = Field(
+        default=None, description="Catalog file; ./data_catalog.yaml if omitted."
+    )
 
 
 class Outputs(Options):
     """What a run from the command line or a deployment leaves behind."""
 
-    out: str | None = Field(None, description="Folder for the run record; a new one under runs/.")
-    store_probabilities: bool = Field(False, description="Also store the probabilities, as Zarr.")
+    out: str | None = Field(
+        default=None, description="Folder for the run record; a new one under runs/."
+    )
+    store_probabilities: bool = Field(
+        default=False, description="Also store the probabilities, as Zarr."
+    )
 
 
 class Variations(Options):
     """What `compare` varies."""
 
     learners: Names = Field(
-        (), description="Learners to compare; auto, lasso and gbm if none vary."
+        default=(), description="Learners to compare; auto, lasso and gbm if none vary."
     )
-    criteria: Names = Field((), description="Criteria to compare; uniform counts as one.")
-    seeds: Names = Field((), description="Seeds to compare.")
-    out: str | None = Field(None, description="Folder for the table and plot; new under runs/.")
+    criteria: Names = Field(default=(), description="Criteria to compare; uniform counts as one.")
+    seeds: Names = Field(default=(), description="Seeds to compare.")
+    out: str | None = Field(
+        default=None, description="Folder for the table and plot; new under runs/."
+    )
 
 
 class Conversion(Options):
     data: str = Field(description="Path or URL of the table to copy.")
     out: str = Field(description="New folder or URL to write.")
     format: Literal["parquet", "zarr"] | None = Field(
-        None, description="zarr if the folder's name ends in .zarr, else parquet, unless set."
+        default=None,
+        description="zarr if the folder's name ends in .zarr, else parquet, unless set.",
     )
-    categorical: Names = Field((), description="Columns to keep as text, though they look numeric.")
+    categorical: Names = Field(
+        default=(), description="Columns to keep as text, though they look numeric."
+    )
 
 
 class Caching(Options):
     """The stage cache of a flow."""
 
-    cache: str | None = Field(None, description="Folder or URL of the stage cache.")
-    refresh: bool = Field(False, description="Recompute every stage.")
+    cache: str | None = Field(default=None, description="Folder or URL of the stage cache.")
+    refresh: bool = Field(default=False, description="Recompute every stage.")
 
 
 class Simulation(Options):
     """A simulated table."""
 
-    design: str = Field("plm-b", description="Name of a design, such as plm-b or logistic-a.")
-    n: int = Field(1_000_000, ge=100, description="Rows.")
-    q: int = Field(200, ge=10, le=limits.CONTROLS, description="Controls.")
-    seed: int = Field(0, ge=0, description="Seed of the data.")
+    design: str = Field(
+        default="plm-b", description="Name of a design, such as plm-b or logistic-a."
+    )
+    n: int = Field(default=1_000_000, ge=100, description="Rows.")
+    q: int = Field(default=200, ge=10, le=limits.CONTROLS, description="Controls.")
+    seed: int = Field(default=0, ge=0, description="Seed of the data.")
 
 
 class Study(Options):
@@ -180,15 +215,20 @@ class Study(Options):
     name: Names = Field(
         min_length=1, description="table-1, table-3, table-s1 to -s10, allocation, defaults, scan."
     )
-    replications: int = Field(200, ge=2, le=100_000, description="Replications of each design.")
-    learners: Names = Field(
-        ("oracle", "linear", "lasso", "gbm", "rf"), description="Baselines and learners to run."
+    replications: int = Field(
+        default=200, ge=2, le=100_000, description="Replications of each design."
     )
-    designs: Names = Field((), description="Run only these of the study's designs.")
-    n: int | None = Field(None, ge=2_000, description="Rows, instead of the study's own.")
-    q: int | None = Field(None, ge=10, le=limits.CONTROLS, description="Controls, likewise.")
-    seed: int = Field(0, ge=0, description="Seed of the first replication.")
-    out: str = Field("studies", description="Folder to fill, or to resume.")
+    learners: Names = Field(
+        default=("oracle", "linear", "lasso", "gbm", "rf"),
+        description="Baselines and learners to run.",
+    )
+    designs: Names = Field(default=(), description="Run only these of the study's designs.")
+    n: int | None = Field(default=None, ge=2_000, description="Rows, instead of the study's own.")
+    q: int | None = Field(
+        default=None, ge=10, le=limits.CONTROLS, description="Controls, likewise."
+    )
+    seed: int = Field(default=0, ge=0, description="Seed of the first replication.")
+    out: str = Field(default="studies", description="Folder to fill, or to resume.")
 
 
 def shown_default(field: FieldInfo) -> str:
@@ -214,9 +254,9 @@ def parse(kind: type[AnyOptions], values: Mapping[str, Any]) -> AnyOptions:
         cause = first.get("ctx", {}).get("error")
         if isinstance(cause, NosError):
             raise cause from None
-        name = first["loc"][0]
+        name = str(first["loc"][0])
         if first["type"] in ("missing", "too_short"):
-            about = kind.model_fields[str(name)].description
+            about = kind.model_fields[name].description
             raise OptionError(f"option {name!r} is required. {about}") from None
         raise OptionError(f"option {name!r}: {first['msg']} (got {first['input']!r})") from None
 

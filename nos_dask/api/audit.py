@@ -1,5 +1,6 @@
 """Checking a run record, and comparing two."""
 
+import io
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from nos_dask.api.analysis import prepare
 from nos_dask.core.estimate import Estimates, estimate
 from nos_dask.data.storage import Location
 from nos_dask.errors import RecordError
-from nos_dask.results.record import check_files, load
+from nos_dask.results.record import check_files, load, read_file
 from nos_dask.results.result import Result
 from nos_dask.results.tables import plain_text, show
 
@@ -35,6 +36,14 @@ def _agree(left: Estimates, right: Estimates) -> bool:
     return True
 
 
+def _shows(result: Result, summary: bytes) -> bool:
+    try:
+        shown = pd.read_csv(io.BytesIO(summary))[["coef", "se"]]
+        return np.allclose(shown, result.summary[["coef", "se"]], rtol=1e-9, atol=0)
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
 def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[str]:
     """Check a record, and say what held. Whatever does not hold raises `RecordError`.
 
@@ -45,6 +54,8 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     recorded = load(path)
     if not _agree(recorded.estimates, estimate(recorded.evidence)):
         raise RecordError(f"the estimates in {path} do not follow from its residuals and sums")
+    if not _shows(recorded, read_file(Location(path), "summary.csv")):
+        raise RecordError(f"summary.csv in {path} does not show the recorded estimates")
     held = ["The checksums match.", "The estimates follow from the recorded residuals and sums."]
     if data is None:
         return held

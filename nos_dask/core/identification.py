@@ -74,10 +74,10 @@ def refuse_functions_of_one_control(
         at_least = count - np.searchsorted(ranked, row)
         by_chance = 2 * np.sum(at_least * (count - at_least)) / count
         jumps = np.abs(np.diff(np.searchsorted(ranked, row, "right").astype(np.int32)[order]))
-        smooth = jumps.sum(axis=1) < 0.005 * by_chance
+        smooth = jumps.sum(axis=1) < np.clip(10 / count, 0.005, 0.025) * by_chance
         lookup = mostly_tied & ~np.any(jumps * tied, axis=1) & (by_chance > 20 * count)
         if (smooth | lookup).any():
-            raise determined(label, [names[j] for j in np.flatnonzero(smooth | lookup)])
+            raise determined(label, [name for name, found in zip(names, smooth | lookup) if found])
 
 
 def determined(label: str, by: Sequence[str]) -> IdentificationError:

@@ -6,7 +6,7 @@ logistic  w = v               e = y exp(-theta'v) expit(-t(x)) - (1 - y) expit(t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -37,7 +37,7 @@ class Residuals:
         return np.ones(len(self)) if self.weight is None else self.weight
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(*(None if a is None else a[..., rows] for a in vars(self).values()))
+        return replace(self, **{k: a[..., rows] for k, a in vars(self).items() if a is not None})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

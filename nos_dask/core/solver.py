@@ -99,6 +99,10 @@ def solve_rows(residuals: Residuals, start: np.ndarray, a: np.ndarray | None = N
     raise ConvergenceError(_NO_ROOT)
 
 
+class Separated(ConvergenceError):
+    """A plane splits the events from the other rows."""
+
+
 def logistic_regression(
     design: np.ndarray, y: np.ndarray, weight: np.ndarray, offset: np.ndarray | float = 0.0
 ) -> np.ndarray:
@@ -111,6 +115,8 @@ def logistic_regression(
         hessian = (design * (weight * chance * (1 - chance))) @ design.T
         step = np.linalg.lstsq(hessian, design @ (weight * (y - chance)), rcond=1e-15)[0]
         beta += step / max(1.0, np.abs(step).max() / 2)
+        if np.array_equal(beta @ design > 0, y > 0):
+            raise Separated(_NO_ROOT)
         if np.abs(step).max() < 1e-9:
             # Newton also stalls once the separated rows' chances have rounded to 0 or 1.
             informative = np.linalg.matrix_rank(hessian / weight.sum(), tol=1e-11)

@@ -124,7 +124,7 @@ class Dataset:
         """Check the roles and find the blocks. Without a `spec`, every column is taken."""
         table, spool = self._table(), None
         schema = table.schema()
-        roles = spec and assign_roles(spec, schema)
+        roles = assign_roles(spec, schema) if spec else None
         names = roles.columns() if roles else schema.names
         if isinstance(table, DelimitedTable):
             spool = self._spool(table, names)

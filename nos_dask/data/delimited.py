@@ -20,6 +20,7 @@ from nos_dask.errors import DataError
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "NULL", "null", "Null", "#N/A"]
 _MISSING += ["<NA>", "NaT", "\\N", ".", "-", "?"]
+_BLOCK_BYTES = 2**24
 _TEXT = pa.large_string()
 _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 _DATE_LIKE = r"^[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}([ T].*)?$"
@@ -83,7 +84,7 @@ class DelimitedTable:
                 reader = arrow_csv.open_csv(
                     file,
                     arrow_csv.ReadOptions(
-                        skip_rows=dialect.lines_to_skip, column_names=names, block_size=2**24
+                        skip_rows=dialect.lines_to_skip, column_names=names, block_size=_BLOCK_BYTES
                     ),
                     arrow_csv.ParseOptions(
                         delimiter=dialect.delimiter,
@@ -173,8 +174,10 @@ class Typing:
             if _share(cells, ",") and _share(cells, r"\."):
                 raise pa.ArrowInvalid("both marks are in use")
             cells = pc.replace_substring(cells, ",", ".")
-        if kind == pa.int64():
-            cells.slice(0, 50).cast(kind)  # a failing cast of a whole block is slow
+        head = cells.slice(0, 2_000)
+        if kind in _TYPES[:2] and _share(head, "^0[0-9]+$") and not _share(head, r"[.,]"):
+            raise pa.ArrowInvalid("leading zeros mark codes")
+        head.slice(0, 50).cast(kind)  # a failing cast of a whole block is slow
         return cells.cast(kind)
 
 

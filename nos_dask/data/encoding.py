@@ -75,7 +75,7 @@ class Encoder:
     @classmethod
     def fit(cls, table: pa.Table, roles: Roles, groups: pa.Array | None) -> Self:
         controls = [_control(name, table[name], name in roles.categorical) for name in roles.x]
-        two_levels = {}
+        two_levels: dict[str, list[Any]] = {}
         for name, label in zip(roles.targets, roles.labels):
             if family(table[name].type) == "boolean":
                 two_levels[name] = [False, True]

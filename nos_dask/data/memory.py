@@ -107,7 +107,7 @@ def _as_array(values: Any) -> Any:
     if dask.is_dask_collection(values):
         return values.compute_chunk_sizes() if np.isnan(values.size) else values
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     return np.asarray(values)
 
 

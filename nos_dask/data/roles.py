@@ -104,7 +104,7 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
 
 
 def _refuse_two_roles(roles: dict[str, tuple[str, ...]], several_treatments: bool) -> None:
-    # Fixed effects may be clustered, and an exogenous treatment beside others is its own instrument.
+    # Fixed effects may be clustered, and an exogenous treatment is its own instrument.
     allowed = [{"cluster", "x"}, {"by", "x"}, {"by", "cluster"}, {"weights", "x"}]
     allowed += [{"d", "z"}] * several_treatments
     seen: dict[str, list[str]] = {}

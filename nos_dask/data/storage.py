@@ -19,7 +19,15 @@ from fsspec.implementations.local import LocalFileSystem
 from nos_dask.errors import DataError, NosError, OptionError, StorageError, redact
 
 _S3_LOGIN = re.compile(r"(s3a?://)([^:/@]+):([^@]+)@(.*)")
-_LASTING = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR)
+_LASTING = (
+    errno.ENOSPC,
+    errno.EFBIG,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.ENOTDIR,
+    errno.EEXIST,
+    errno.EISDIR,
+)
 
 
 def digest(*parts: Any) -> str:

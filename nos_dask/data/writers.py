@@ -62,7 +62,7 @@ def _write_parquet(chunks: Iterator[pa.Table], folder: Location) -> int:
 
 def _write_zarr(chunks: Iterator[pa.Table], folder: Location) -> int:
     """Numbers of one type share a matrix. Text becomes codes, and times are kept as times."""
-    import zarr
+    import zarr.codecs
 
     from nos_dask.data.zarr_store import COMPLETE, store_at
 

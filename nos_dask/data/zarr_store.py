@@ -77,7 +77,9 @@ class ZarrTable:
                 {"": root} if isinstance(root, zarr.Array) else dict(sorted(root.arrays()))
             )
         self.attributes = dict(root.attrs)
-        names_of = {key: array.attrs.get("columns") for key, array in self.arrays.items()}
+        names_of: dict[str, Any] = {
+            key: array.attrs.get("columns") for key, array in self.arrays.items()
+        }
         if "" in names_of and not (names_of[""] and root.ndim == 2):
             raise DataError(f"{location} must be a matrix with names in its attribute 'columns'")
         self._schema, self.columns = map_columns(self.arrays, names_of)

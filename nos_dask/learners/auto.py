@@ -14,7 +14,6 @@ from nos_dask.learners.smooth import MOST_FEATURES, add_curves
 from nos_dask.learners.training import COARSE_BINS, Binned, Task, TrainingSet
 from nos_dask.learners.trees import TOLERANCE, boost
 
-
 DEPTHS = (3, 5)
 _NARROW = 12  # so few features are not worth screening
 _FIRST_FEATURES = 8

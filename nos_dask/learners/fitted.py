@@ -54,7 +54,7 @@ class Trees:
 
 @dataclass(frozen=True)
 class Curves:
-    """A weighted sum of products of two factors, each clip(x, low, high) - centre, or 0 if missing."""
+    """Weighted products of two factors, each clip(x, low, high) - centre, or 0 if missing."""
 
     columns: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.intp))
     factors: np.ndarray = field(default_factory=lambda: np.zeros((0, 2, 3), np.float32))

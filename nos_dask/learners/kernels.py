@@ -126,7 +126,7 @@ def _add_trees(
 
 
 @njit(inline="always")
-def _factor(x: float, low: float, high: float, centre: float) -> float:
+def _factor(x: float, low: float, high: float, centre: float) -> float | np.float32:
     clipped = low if x < low else high if x > high else x
     return clipped - centre if x == x else np.float32(0)
 

@@ -4,6 +4,7 @@ All nuisances of a training set share its Gram matrices, so a further one costs 
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +50,7 @@ class LinearDesign:
             self.spread[i] = np.sqrt(row @ row) or 1
             row *= np.float32(1 / self.spread[i])
         ends = np.linspace(0, len(weight), _FOLDS + 1).astype(int)
-        self.folds = [slice(a, b) for a, b in zip(ends[:-1], ends[1:], strict=True)]
+        self.folds = [slice(a, b) for a, b in pairwise(ends)]
         self.grams = [(self.design[:, f] @ self.design[:, f].T).astype(float) for f in self.folds]
         self.gram = np.sum(self.grams, axis=0)
         self.levels = _Levels(self, features, levels) if levels.any() else None

@@ -84,7 +84,7 @@ def _candidates(values: np.ndarray, paired: np.ndarray) -> tuple[np.ndarray, ...
 
     Every factor is flat beyond the training range, so an outlier cannot blow a product up.
     """
-    source, factors, straight = [], [], []
+    source, factors, straight = list[int](), list[tuple](), list[int]()
     for j, column in enumerate(values[:, :20_000]):
         ordered = np.sort(column)
         ordered = ordered[: np.searchsorted(ordered, np.nan)]

@@ -104,7 +104,8 @@ def forest(
         learning_rate=1.0,
         reg_lambda=0.0,
         subsample=0.632,  # the share of distinct rows in a bootstrap sample
-        colsample_bynode=feature_share,
+        # A node whose few candidates are all useless stops growing, and the forest underfits.
+        colsample_bynode=min(1.0, max(feature_share, 5 / len(data.features))),
         max_depth=max_depth,
         min_child_weight=min_leaf,
     )

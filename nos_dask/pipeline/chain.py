@@ -76,7 +76,9 @@ def analyse(
         s if s.seed is not None else s.model_copy(update={"seed": opened.spare_seed}) for s in specs
     ]
 
-    wanted = [(s.seed, sizes.rows_to_gather(s, layout.rows, len(layout.schema))) for s in specs]
+    wanted = [
+        (s.seed or 0, sizes.rows_to_gather(s, layout.rows, len(layout.schema))) for s in specs
+    ]
     requests = sorted(set(wanted))
     pilot_key = digest("pilot", data_key, requests)
     census, pilots = run(
@@ -129,9 +131,18 @@ def analyse(
             which = list(draws[job]).index(step_key)
             evidence, total = replace(evidence, sample=scored.samples[which]), scored.totals[which]
         arguments = spec, layout.rows, census, fits, step, evidence, scored.quality
-        solved = run("solve", digest("solve", job, step_key), solve_analysis, *arguments)
+        evidence, estimates, facts = run(
+            "solve", digest("solve", job, step_key), solve_analysis, *arguments
+        )
         scores = partial(score_array, location, layout, scorers[job], step.rule)
-        results.append(Result(*solved, Origin(dataset, layout, spec, fits, seconds, scores, total)))
+        results.append(
+            Result(
+                evidence,
+                estimates,
+                facts,
+                Origin(dataset, layout, spec, fits, seconds, scores, total),
+            )
+        )
     return results
 
 

@@ -7,13 +7,14 @@ from nos_dask.core import identification
 from nos_dask.core.quality import FitSums
 from nos_dask.core.randomness import fold_of
 from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import logistic_regression
+from nos_dask.core.solver import Separated, logistic_regression
 from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.data.roles import Roles
 from nos_dask.errors import ConvergenceError, IdentificationError, listed
 from nos_dask.learners.crossfit import CrossFit
 from nos_dask.learners.training import Task
 
+FEW_UNSEEN = 0.02
 _FEWEST_EVENTS = 20
 _SEPARATED = 0.1  # out-of-fold log loss, as a share of a constant's
 
@@ -28,18 +29,10 @@ def rarest_value(data: Encoded) -> int:
 def refuse_unidentified(data: Encoded, encoder: Encoder) -> None:
     roles, values = encoder.roles, data.targets
     identification.refuse_constant(values, roles.labels, f"among the {len(data):,} training rows")
-    if roles.logistic:
-        events = int(min(values[0].sum(), len(data) - values[0].sum()))
-        if events < _FEWEST_EVENTS:
-            raise ConvergenceError(
-                f"only {events} of the {len(data):,} training rows hold the rarer value of "
-                f"{roles.labels[0]}, and it takes {_FEWEST_EVENTS}: raise r0, or use method 'full'"
-            )
-        d = values[1:] - values[1:].mean(axis=1, keepdims=True)
-        ones = np.ones(len(data))
-        logistic_regression(np.vstack([ones, d]), values[0], ones)
     p, numeric = len(roles.d), np.flatnonzero(encoder.levels == 0)
     head = data.features[:, : identification.rows_checked(len(numeric))]
+    if roles.logistic:
+        _refuse_separation(values, head[numeric], roles.labels[0])
     left = identification.linear_residuals(
         values, roles.labels, head[numeric], [roles.x[j] for j in numeric]
     )
@@ -52,6 +45,27 @@ def refuse_unidentified(data: Encoded, encoder: Encoder) -> None:
             if left[rows].any(axis=1).all():
                 identification.refuse_collinear(left[rows], names, role, " given the controls")
     identification.refuse_functions_of_one_control(values, roles.labels, head, roles.x)
+
+
+def _refuse_separation(values: np.ndarray, controls: np.ndarray, label: str) -> None:
+    y, ones = values[0], np.ones(values.shape[1])
+    if (events := int(min(y.sum(), len(y) - y.sum()))) < _FEWEST_EVENTS:
+        raise ConvergenceError(
+            f"only {events} of the {len(y):,} training rows hold the rarer value of {label}, "
+            f"and it takes {_FEWEST_EVENTS}: raise r0, or use method 'full'"
+        )
+    design = np.vstack([ones, values[1:] - values[1:].mean(axis=1, keepdims=True)])
+    logistic_regression(design, y, ones)
+    head = slice(controls.shape[1])
+    # With fewer events than this, so many columns could split them by chance.
+    if min(y[head].sum(), (1 - y[head]).sum()) >= 3 * (len(design) + len(controls)):
+        try:
+            logistic_regression(
+                np.vstack([design[:, head], np.nan_to_num(controls)]), y[head], ones[head]
+            )
+        except ConvergenceError as failure:  # a rare flag with no events is harmless
+            if isinstance(failure, Separated):
+                raise
 
 
 def refuse_no_variation(residuals: Residuals, data: Encoded, roles: Roles) -> None:
@@ -71,10 +85,10 @@ def refuse_no_variation(residuals: Residuals, data: Encoded, roles: Roles) -> No
             )
 
 
-def unseen_share(data: Encoded, levels: np.ndarray) -> float:
+def unseen_share(data: Encoded, levels: np.ndarray, rows: int | None = None) -> float:
     """The largest share of a category's rows whose level occurs once (Good-Turing)."""
-    counts = (np.bincount(data.features[j].astype(np.intp)) for j in np.flatnonzero(levels))
-    return max((np.count_nonzero(count == 1) / len(data) for count in counts), default=0.0)
+    counts = (np.bincount(data.features[j, :rows].astype(np.intp)) for j in np.flatnonzero(levels))
+    return max((np.count_nonzero(count == 1) / count.sum() for count in counts), default=0.0)
 
 
 def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> tuple[str, ...]:

@@ -99,7 +99,10 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         probe = pilot.head(min(_PROBE_ROWS, len(pilot) - rows), skip=rows)
         clear, likely, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
         supported = np.maximum(per_row / training.horizon, (training.target_se or 0) ** 2 / 2)
-        if np.mean(clear / supported) <= 1 and checks.unseen_share(data, encoder.levels) < 0.02:
+        if (
+            np.mean(clear / supported) <= 1
+            and checks.unseen_share(data, encoder.levels) < checks.FEW_UNSEEN
+        ):
             return replace(fits, pilot_variance=likely)
         rows = min(training.most_rows, rows * GROWTH)
 
@@ -133,7 +136,14 @@ def _fit_on(
         order = np.argsort(uniform(seed, "hold-out", units), kind="stable")
 
     crossed = learning.training.full or by_cluster or learning.folds > 2
-    small, reduction = len(data) <= _SMALL_PILOT, 4 if len(data) <= _SMALL_PILOT else 8
+    small = len(data) <= _SMALL_PILOT
+    # Reduced fits that miss many levels altogether would overstate the bias many times.
+    reduction = 4 if small else 8
+    while (
+        reduction > 2
+        and checks.unseen_share(data, encoder.levels, len(data) // reduction) > checks.FEW_UNSEEN
+    ):
+        reduction //= 2
 
     def outside_each_fold(repeat: int) -> list[np.ndarray]:
         folds = fold_of(seed, repeat, units[order], learning.folds)
@@ -146,8 +156,8 @@ def _fit_on(
     plans = plans if crossed else [[order], *plans[:small]]
     reduces = not whole and (learning.allowance or not (crossed or small))
     if reduces:
-        # At least four fits, since the shift of one or two is too often small by luck.
-        each, size = -(-4 // learning.folds), len(plans[0][0]) // reduction
+        # Four fits where the rows allow, since the shift of one or two is too often small by luck.
+        each, size = -(-min(4, reduction) // learning.folds), len(plans[0][0]) // reduction
         plans.append([np.roll(part, -i * size)[:size] for part in first_split for i in range(each)])
     if min(len(part) for plan in plans for part in plan) < _FEWEST_TRAINING_ROWS:
         raise OptionError(f"{len(data)} training rows are too few to split into folds: raise r0")

@@ -88,7 +88,7 @@ class Pilot:
 
     @property
     def is_whole(self) -> bool:
-        return self.ceiling >= 1 or np.count_nonzero(self.keys < self.ceiling) >= self.size
+        return self.ceiling >= 1 or int(np.sum(self.keys < self.ceiling)) >= self.size
 
 
 def _gather(roles: Roles, requests: Sequence[tuple[int, int]], total: int, batch: Batch) -> Each:

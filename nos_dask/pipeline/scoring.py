@@ -118,7 +118,7 @@ def score_and_sample(
     for scorer, totals in zip(scorers, swept):
         fits, left_out = scorer.fits, []
         if scorer.skips_pilot and fits.pilot is not None:
-            left_out = tally(fits.pilot, fits.centres)
+            left_out = tally(fits.pilot, np.asarray(fits.centres))
         evidence = Evidence(
             totals.passes, left_out, totals.reduced, totals.gap, fits.rows, fits.reduction
         )

@@ -13,8 +13,6 @@ from nos_dask.results.tables import export
 
 
 class Test(NamedTuple):
-    __test__ = False  # not for pytest to collect
-
     statistic: float
     df: int
     p: float

@@ -32,7 +32,8 @@ def _svg(height: float, shapes: Sequence[str]) -> str:
 
 def _text(x: float, y: float, text: str, anchor: str = "end", colour: str = "#222") -> str:
     text = show(text) if len(text) <= 32 else show(text[:31]) + "…"
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}">{escape(text)}</text>'
+    place = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
+    return f'<text {place} fill="{colour}">{escape(text)}</text>'
 
 
 def _box(x: float, y: float, width: float, height: float, colour: str) -> str:

@@ -91,7 +91,7 @@ def save(result: Result, path: str | os.PathLike, probabilities: bool, options: 
 
 
 def _store_probabilities(values: Any, location: Location) -> None:
-    import zarr
+    import zarr.codecs
 
     from nos_dask.data.zarr_store import store_at
 
@@ -109,13 +109,13 @@ def _store_probabilities(values: Any, location: Location) -> None:
         array[start : start + 16 * chunk] = values[start : start + 16 * chunk].compute()
 
 
-def _read(folder: Location, name: str) -> bytes:
+def read_file(folder: Location, name: str) -> bytes:
     with reading(folder.label(name)):
         return folder.fs.cat_file(folder.path(name))
 
 
 def _checksum(folder: Location, name: str) -> str:
-    return hashlib.sha256(_read(folder, name)).hexdigest()
+    return hashlib.sha256(read_file(folder, name)).hexdigest()
 
 
 def check_files(folder: Location, *, everything: bool) -> None:
@@ -123,7 +123,7 @@ def check_files(folder: Location, *, everything: bool) -> None:
     with reading(str(folder)):
         if not folder.fs.exists(folder.path(CHECKSUMS)):
             raise RecordError(f"{folder} is not a run record: it has no {CHECKSUMS}")
-    lines = _read(folder, CHECKSUMS).decode(errors="replace").splitlines()
+    lines = read_file(folder, CHECKSUMS).decode(errors="replace").splitlines()
     sums = {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
     present = folder.files().keys()
     for name in sorted({"record.json", "evidence.npz", "nuisances.json.gz", *sums}):
@@ -148,7 +148,7 @@ class Recorded:
         return da.from_zarr(store_at(self.folder / _PROBABILITIES))
 
     def fitted(self) -> dict[str, Any]:
-        return json.loads(gzip.decompress(_read(self.folder, "nuisances.json.gz")))
+        return json.loads(gzip.decompress(read_file(self.folder, "nuisances.json.gz")))
 
 
 def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None) -> Result:
@@ -156,12 +156,12 @@ def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None)
     folder = Location(path, storage_options)
     check_files(folder, everything=False)
     try:
-        content = json.loads(_read(folder, "record.json"))
+        content = json.loads(read_file(folder, "record.json"))
         if content["format"] != FORMAT:
             raise RecordError(
                 f"{folder} has format {content['format']}: upgrade nos_dask to open it"
             )
-        with np.load(io.BytesIO(_read(folder, "evidence.npz")), allow_pickle=False) as arrays:
+        with np.load(io.BytesIO(read_file(folder, "evidence.npz")), allow_pickle=False) as arrays:
             evidence, estimates = (
                 _decode(content[key], arrays) for key in ("evidence", "estimates")
             )

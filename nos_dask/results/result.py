@@ -75,7 +75,8 @@ class Result(Effects):
     @property
     def scan(self) -> Effects | None:
         """The estimate from every row, which a subsample's pass gives for nothing."""
-        return self.estimates.scan and Effects(self._index, self.estimates.scan, self._dof)
+        found = self.estimates.scan
+        return Effects(self._index, found, self._dof) if found else None
 
     @property
     def groups(self) -> Effects | None:
@@ -182,6 +183,12 @@ class Result(Effects):
         from nos_dask.results.record import save
 
         return save(self, path, probabilities, storage_options)
+
+    def plots(self) -> dict[str, str]:
+        """Charts as SVG, by title."""
+        from nos_dask.results.plots import plots_of
+
+        return plots_of(self)
 
     def report(self) -> str:
         """A self-contained HTML page."""

@@ -1,0 +1,148 @@
+"""The product as it is installed and operated."""
+
+import ipaddress
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import servers
+from support import ROOT, assert_same
+
+import nos_dask as nos
+
+pytestmark = pytest.mark.slow
+
+
+def check_the_analysis_deployment(url):
+    deployment = ["deployment", "run", "analysis/default", "--watch", "--watch-interval", 1]
+    good = servers.run("prefect", *deployment, "-p", "data=demo", "-p", "r=20000")
+    assert good.returncode == 0, good.stdout + good.stderr
+    (record,) = Path("runs").iterdir()
+    assert_same(nos.load(record), nos.fit("demo", r=20_000))
+
+    bad = servers.run("prefect", *deployment, "-p", "data=demo", "-p", "y=yy")
+    assert bad.returncode != 0
+    assert "unknown column" in " ".join((bad.stdout + bad.stderr).split())
+    errors = {"logs": {"level": {"ge_": 40}}, "sort": "TIMESTAMP_DESC", "limit": 5}
+    servers.wait_until(
+        lambda: "unknown column 'yy" in httpx.post(f"{url}/logs/filter", json=errors).text,
+        "the log",
+    )
+
+
+def deployed(url):
+    return {
+        d["entrypoint"].rpartition(".")[2] + "/" + d["name"]: d
+        for d in httpx.post(f"{url}/deployments/filter").json()
+    }
+
+
+def test_serve(on_server, tmp_path):
+    with servers.background(
+        "nos-dask", "serve", "--schedule", "demo", "0 6 1 1 *", log=tmp_path / "log"
+    ):
+        servers.wait_until(lambda: "analysis/demo" in deployed(on_server), "the deployments")
+        found = deployed(on_server)
+        assert {f"{name}/default" for name in ("compare", "study", "convert")} < found.keys()
+        assert found["analysis/demo"]["schedules"][0]["schedule"]["cron"] == "0 6 1 1 *"
+        check_the_analysis_deployment(on_server)
+
+
+def test_a_work_pool(on_server, tmp_path):
+    shutil.copy(ROOT / "prefect.yaml", ".")
+    for step in (
+        ["work-pool", "create", "nos-dask", "--type", "process"],
+        ["--no-prompt", "deploy", "--all"],
+    ):
+        outcome = servers.run("prefect", *step)
+        assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+    assert deployed(on_server)["analysis/demo-weekly"]["parameters"] == {"data": "demo"}
+    worker = ["worker", "start", "--pool", "nos-dask"]
+    with servers.background(
+        "prefect", *worker, log=tmp_path / "log", PREFECT_WORKER_QUERY_SECONDS="1"
+    ):
+        check_the_analysis_deployment(on_server)
+
+
+# Loaded by every Python process of the run. It records, and blocks all that is not loopback.
+WATCHER = """
+import os, sys
+
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.bind", "socket.sendto", "socket.getaddrinfo"):
+        address = arguments if event == "socket.getaddrinfo" else arguments[1]
+        if isinstance(address, tuple):
+            host = address[0].decode() if isinstance(address[0], bytes) else str(address[0])
+            with open(os.environ["SOCKET_LOG"], "a") as log:
+                print(host or "0.0.0.0", file=log)
+            if host not in ("127.0.0.1", "::1", "localhost"):
+                raise OSError("only loopback is allowed")
+
+sys.addaudithook(watch)
+"""
+
+
+def test_a_default_run_stays_on_loopback(tmp_path):
+    Path("sitecustomize.py").write_text(WATCHER)
+    # Without the suite's own opt-outs, and without CI, which also turns Prefect's telemetry off.
+    environment = {name: os.environ[name] for name in ("PATH", "NOS_DASK_HOME")}
+    environment |= {
+        "HOME": str(tmp_path),
+        "PYTHONPATH": str(tmp_path),
+        "SOCKET_LOG": str(tmp_path / "sockets"),
+    }
+    process, listeners = (
+        psutil.Popen(servers.command("nos-dask", "run", "demo"), env=environment),
+        set(),
+    )
+
+    def finished():
+        try:
+            for own in (process, *process.children(recursive=True)):
+                listeners.update(c.laddr.ip for c in own.net_connections() if c.status == "LISTEN")
+        except psutil.Error:
+            pass
+        return process.poll() is not None
+
+    servers.wait_until(finished, "the run", 400)
+    assert process.returncode == 0
+    assert listeners
+    assert all(ipaddress.ip_address(ip).is_loopback for ip in listeners)
+    assert (
+        {"127.0.0.1"}
+        <= set(Path("sockets").read_text().split())
+        <= {"127.0.0.1", "::1", "localhost"}
+    )
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_installed_outside_the_checkout(route, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    pip, source = [sys.executable, "-m", "pip", "--quiet"], f"git+{ROOT.as_uri()}"
+    if route == "wheel":
+        subprocess.run(["git", "clone", "--quiet", ROOT, "clone"], check=True)
+        subprocess.run([*pip, "wheel", "--no-deps", "./clone"], check=True)
+        (source,) = tmp_path.glob("*.whl")
+    # An environment of its own, which borrows this one's libraries but not its nos_dask.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
+    python = tmp_path / "env/bin/python"
+    subprocess.run([*pip, "--python", python, "install", "--no-deps", source], check=True)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parent.parent))
+    assert not (packages / "flows").exists()
+    os.mkdir("empty")
+    line = [tmp_path / "env/bin/nos-dask", "run", "demo"]
+    outcome = subprocess.run(line, cwd="empty", capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
+    (record,) = Path("empty/runs").iterdir()
+    assert_same(nos.load(record), nos.fit("demo"))
+    where = subprocess.check_output(
+        [python, "-c", "import nos_dask; print(nos_dask.__file__)"], text=True
+    )
+    assert where.startswith(str(packages))
