@@ -267,7 +267,7 @@ def test_every_file_of_the_parquet_test_suite_is_read_as_arrow_reads_it():
                 nos.convert(path, "nested")
         if not flat:
             continue
-        made = pa.table({"y": np.ones(len(reference)), "d": np.ones(len(reference))})
+        made = pa.table({"Y": np.ones(len(reference)), "D": np.ones(len(reference))})
         dataset = Dataset.find(path)
         layout = dataset.open(None).layout
         schema = pa.schema(layout.schema.field(name) for name in flat)
@@ -278,7 +278,7 @@ def test_every_file_of_the_parquet_test_suite_is_read_as_arrow_reads_it():
             assert ours[name].null_count == reference[name].null_count, (path.name, name)
             made = made.append_column(name, ours[name])
         spec = Analysis(
-            y="y", d="d", x="*", categorical=[f.name for f in schema if f.type == pa.large_string()]
+            y="Y", d="D", x="*", categorical=[f.name for f in schema if f.type == pa.large_string()]
         )
         roles = Dataset.find(made).open(spec).roles
         encoded = Encoder.fit(made, roles, None).encode(made, np.arange(len(made)))

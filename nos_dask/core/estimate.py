@@ -14,9 +14,9 @@ def shift_multiple(reduction: int) -> float:
     """Turns the shift that training on 1/reduction of the rows causes into a standard error.
 
     If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias. The theory
-    needs alpha >= 1/2. At that slowest rate, a 95% interval spans 1.5 times the bias.
+    needs alpha >= 1/2. The bias at that slowest rate counts as one standard error.
     """
-    return float(0.75 / (np.sqrt(reduction) - 1))
+    return float(1 / (np.sqrt(reduction) - 1))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from nos_dask.learners.training import TrainingSet
 from nos_dask.pipeline import checks
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.pilot import Census, Pilot
-from nos_dask.pipeline.sizes import GROWTH, Training
+from nos_dask.pipeline.sizes import Training
 
 _SMALL_PILOT = 4_000
 _FEWEST_TRAINING_ROWS = 10
@@ -88,7 +88,7 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         data = encoder.encode(head.table, head.rows)
         rarest = checks.rarest_value(data)
         if rarest < _ENOUGH_OF_A_RARE_VALUE and rows < training.most_rows:
-            rows = min(training.most_rows, rows * GROWTH)
+            rows = training.grown(rows)
             continue
         largest_key = float(head.keys[-1])
         del head
@@ -99,12 +99,10 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         probe = pilot.head(min(_PROBE_ROWS, len(pilot) - rows), skip=rows)
         clear, likely, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
         supported = np.maximum(per_row / training.horizon, (training.target_se or 0) ** 2 / 2)
-        if (
-            np.mean(clear / supported) <= 1
-            and checks.unseen_share(data, encoder.levels) < checks.FEW_UNSEEN
-        ):
+        excess = float(np.mean(clear / supported))
+        if excess <= 1 and checks.unseen_share(data, encoder.levels) < checks.FEW_UNSEEN:
             return replace(fits, pilot_variance=likely)
-        rows = min(training.most_rows, rows * GROWTH)
+        rows = training.grown(rows, excess)
 
 
 class _Trainer:

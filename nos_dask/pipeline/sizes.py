@@ -26,6 +26,11 @@ class Training:
     horizon: int  # the number of rows whose precision the pilot must support
     target_se: float | None = None
 
+    def grown(self, rows: int, factor: float = 0) -> int:
+        """The next pilot size. Each step is a new fit, so a last small step is never left."""
+        wanted = rows * max(GROWTH, factor)
+        return self.most_rows if 2 * wanted > self.most_rows else int(wanted)
+
 
 def resolve_method(spec: Analysis, rows: int) -> Method:
     if spec.method:

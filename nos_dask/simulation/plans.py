@@ -89,7 +89,7 @@ def cases_named(name: str, learners: list[Any], n: int | None, q: int | None) ->
         ]
     if name == "defaults":
         return [
-            _defaults(design, n or 200_000, q or 10, (1_000, 10_000, 100_000)) for design in DESIGNS
+            _defaults(design, n or 150_000, q or 10, (1_000, 10_000, 100_000)) for design in DESIGNS
         ]
     if name == "scan":
         return [_defaults("plm-b", n or 1_000_000, q or 200, ())]
