@@ -92,12 +92,18 @@ fit.__doc__ = (fit.__doc__ or "") + "".join(
 
 
 def variations_of(learners: Any, criteria: Any, seeds: Any) -> list[dict[str, Any]]:
-    """Every combination. The criterion 'uniform' stands for that method."""
+    """Every combination. A criterion implies method optimal, and 'uniform' that method."""
     given = {"learner": learners, "criterion": criteria, "seed": seeds}
     if not any(given.values()):
         given["learner"] = ("auto", "lasso", "gbm")
+
+    def varied(name: str, value: Any) -> dict[str, Any]:
+        if name != "criterion":
+            return {name: value}
+        return {"method": "uniform"} if value == "uniform" else {"method": "optimal", name: value}
+
     axes = [
-        [{"method": "uniform"} if (name, v) == ("criterion", "uniform") else {name: v} for v in own]
+        [varied(name, value) for value in own]
         for name, values in given.items()
         if (own := [values] if isinstance(values, str | int) else values)
     ]

@@ -23,7 +23,9 @@ _MISSING += ["<NA>", "NaT", "\\N", ".", "-", "?"]
 _BLOCK_BYTES = 2**24
 _TEXT = pa.large_string()
 _TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
-_DATE_LIKE = r"^[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}([ T].*)?$"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY_AND_MONTH = rf"[0-9]{{1,4}}[-/. ]([0-9]{{1,2}}|{_MONTH})|{_MONTH} [0-9]{{1,2}}"
+_DATE_LIKE = rf"^({_DAY_AND_MONTH})([-/. ]|, )[0-9]{{1,4}}([ T][0-9]+:.*)?$"
 _GROUPED = r"^[-+]?[1-9][0-9]{0,2}%s[0-9]{3}$"  # 1,234 and 1.234 may be thousands or decimals
 
 

@@ -19,15 +19,8 @@ from fsspec.implementations.local import LocalFileSystem
 from nos_dask.errors import DataError, NosError, OptionError, StorageError, redact
 
 _S3_LOGIN = re.compile(r"(s3a?://)([^:/@]+):([^@]+)@(.*)")
-_LASTING = (
-    errno.ENOSPC,
-    errno.EFBIG,
-    errno.EDQUOT,
-    errno.EROFS,
-    errno.ENOTDIR,
-    errno.EEXIST,
-    errno.EISDIR,
-)
+_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS)
+_WRONG_PATH = (errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def digest(*parts: Any) -> str:
@@ -89,11 +82,13 @@ class Location:
             self.fs.invalidate_cache()
             if self.is_local:
                 found = dict(_walk(self.path(), ""))
+            elif (own := self.fs.info(self.path()))["type"] == "file":
+                found = {"": _remote_version(own)}
             else:
                 root = self.path().rstrip("/")
                 listing = self.fs.find(root, detail=True)
                 found = {
-                    path[len(root) :].lstrip("/"): _remote_version(info or self.fs.info(path))
+                    path[len(root) :].lstrip("/"): _remote_version(info)
                     for path, info in listing.items()
                 }
         return dict(sorted(found.items(), key=lambda item: _natural(item[0])))
@@ -124,7 +119,7 @@ def may_pass(failure: BaseException) -> bool:
     if isinstance(failure, FileNotFoundError | PermissionError):
         return False
     if isinstance(failure, OSError) and failure.errno is not None:
-        return failure.errno not in _LASTING
+        return failure.errno not in (*_FULL, *_WRONG_PATH)
     from_network = type(failure).__module__.split(".")[0] in ("botocore", "aiohttp")
     return from_network or isinstance(failure, ConnectionError | TimeoutError)
 

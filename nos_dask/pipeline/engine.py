@@ -121,7 +121,7 @@ class Engine:
         return list(dask.compute(*tasks, callbacks=[_Progress()._callback], **options))
 
     def _on_cluster(self, tasks: Sequence[Any]) -> list[Any]:
-        from distributed import KilledWorker, wait
+        from distributed import KilledWorker
         from distributed.comm import CommClosedError
 
         client, timeout = self.client, self.execution.timeout
@@ -129,7 +129,9 @@ class Engine:
         try:
             while True:
                 try:
-                    wait(futures, timeout=1)
+                    for future in futures:
+                        if future.exception(timeout=1):
+                            future.result()
                     return client.gather(futures)
                 except TimeoutError:
                     if client.nthreads():
