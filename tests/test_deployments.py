@@ -63,9 +63,8 @@ def test_a_work_pool(on_server, tmp_path):
         assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     assert deployed(on_server)["analysis/demo-weekly"]["parameters"] == {"data": "demo"}
     worker = ["worker", "start", "--pool", "nos-dask"]
-    with servers.background(
-        "prefect", *worker, log=tmp_path / "log", PREFECT_WORKER_QUERY_SECONDS="1"
-    ):
+    shell = {"PWD": str(tmp_path), "PREFECT_WORKER_QUERY_SECONDS": "1"}
+    with servers.background("prefect", *worker, log=tmp_path / "log", **shell):
         check_the_analysis_deployment(on_server)
 
 
