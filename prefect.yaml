@@ -2,7 +2,8 @@
 name: nos-dask
 build: null
 push: null
-# Relative paths, data_catalog.yaml and runs/ resolve in the folder where the worker was started.
+# Relative paths, data_catalog.yaml and runs/ resolve in the folder where `prefect deploy` was run.
+# Without this step they would resolve in a temporary folder, which is deleted after each run.
 pull:
   - prefect.deployments.steps.set_working_directory:
       directory: "{{ $PWD }}"

@@ -13,6 +13,7 @@ from typing import Any
 import dask.system
 import psutil
 import pyarrow.dataset
+import pyarrow.parquet
 
 import nos_dask as nos
 
@@ -33,6 +34,18 @@ class Bench:
     ) -> str:
         path = self.folder / f"{design}-{n}-{q}.{kind}"
         return str(path) if path.exists() else nos.simulate(path, design=design, n=n, q=q)
+
+    def reference(self) -> str:
+        """Design (b), with n = 1e6 and q = 200, as pyarrow writes it by default."""
+        path = self.folder / "reference"
+        if not path.exists():
+            table = pyarrow.parquet.read_table(self.table())
+            path.mkdir()
+            for i in range(10):
+                pyarrow.parquet.write_table(
+                    table.slice(i * 100_000, 100_000), path / f"{i}.parquet"
+                )
+        return str(path)
 
     def seconds(self, jobs: dict[str, Callable[[], Any]], warm: bool = True) -> dict[str, float]:
         """Median times. The jobs take turns, so that a busy moment hits them alike."""

@@ -40,7 +40,7 @@ def _in_threads(bank: Bank, features: np.ndarray) -> None:
 
 def prediction(bench: Bench) -> dict:
     """Each side gets the layout that it prefers: XGBoost rows, and the kernel columns."""
-    frame = pd.read_parquet(bench.table())
+    frame = pd.read_parquet(bench.reference())
     targets, columns = (
         frame[["y", *ROLES["d"]]].to_numpy(),
         np.ascontiguousarray(frame.filter(regex="^x").to_numpy().T),
@@ -109,10 +109,15 @@ def scoring_pass(bench: Bench) -> dict:
     """The second read. It skips controls that no nuisance uses, so there are two yardsticks."""
     found = {}
     learners = {"auto": {}, "gbm": PAPER, "lasso": PAPER | {"learner": "lasso"}}
-    for (kind, read), (name, options) in itertools.product(
-        {"parquet": decode, "zarr": _decode_zarr}.items(), learners.items()
+    stores = {
+        "Parquet": (bench.reference(), decode),
+        "converted Parquet": (bench.table(), decode),
+        "Zarr": (bench.table(kind="zarr"), _decode_zarr),
+    }
+    for (kind, (path, read)), (name, options) in itertools.product(
+        stores.items(), learners.items()
     ):
-        path, stages = bench.table(kind=kind), {}
+        stages = {}
 
         def remember(stage, key, work, stages=stages):
             stages[stage] = work
@@ -132,7 +137,7 @@ def scoring_pass(bench: Bench) -> dict:
 
 
 def paper_setting(bench: Bench) -> dict:
-    path = bench.table()
+    path = bench.reference()
     seconds = bench.seconds(
         {
             "ours": partial(nos.fit, path, **ROLES, **PAPER, seed=1),
@@ -152,7 +157,7 @@ def against_peers(bench: Bench) -> dict:
 
     Peers start from a frame in memory. Our times include reading the files.
     """
-    path, found = bench.table(), {}
+    path, found = bench.reference(), {}
     frame = pd.read_parquet(path)
 
     def figures(seconds: float, coef, se) -> dict:
@@ -193,8 +198,8 @@ def against_peers(bench: Bench) -> dict:
 
 def memory(bench: Bench) -> dict:
     return {
-        "reference, default": in_a_new_process(bench.table(), **ROLES, seed=1),
-        "reference, scan": in_a_new_process(bench.table(), **ROLES, method="scan", seed=1),
+        "reference, default": in_a_new_process(bench.reference(), **ROLES, seed=1),
+        "reference, scan": in_a_new_process(bench.reference(), **ROLES, method="scan", seed=1),
     }
 
 
@@ -246,7 +251,7 @@ def overhead(bench: Bench) -> dict:
         line = [
             "nos-dask",
             "run",
-            bench.table(),
+            bench.reference(),
             "--y=y",
             "--x=x*",
             *(f"--d={d}" for d in ROLES["d"]),

@@ -105,7 +105,15 @@ def test_codes_stay_labels():
         (FRAME.assign(x1="Feb 1, 2024").to_csv(index=False).encode(), "ISO 8601"),
         (text().replace("x2", "x1", 1).encode(), "2 columns called 'x1'"),
     ],
-    ids=["utf-16", "short row", "header only", "thousands", "day or month", "month name", "repeated name"],
+    ids=[
+        "utf-16",
+        "short row",
+        "header only",
+        "thousands",
+        "day or month",
+        "month name",
+        "repeated name",
+    ],
 )
 def test_what_is_ambiguous_or_broken_is_named(content, message):
     Path("t.csv").write_bytes(content)

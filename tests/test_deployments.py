@@ -53,7 +53,8 @@ def test_serve(on_server, tmp_path):
         check_the_analysis_deployment(on_server)
 
 
-def test_a_work_pool(on_server, tmp_path):
+def test_a_work_pool(on_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PWD", str(tmp_path))  # as a shell does
     shutil.copy(ROOT / "prefect.yaml", ".")
     for step in (
         ["work-pool", "create", "nos-dask", "--type", "process"],
@@ -63,7 +64,7 @@ def test_a_work_pool(on_server, tmp_path):
         assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     assert deployed(on_server)["analysis/demo-weekly"]["parameters"] == {"data": "demo"}
     worker = ["worker", "start", "--pool", "nos-dask"]
-    shell = {"PWD": str(tmp_path), "PREFECT_WORKER_QUERY_SECONDS": "1"}
+    shell = {"PREFECT_WORKER_QUERY_SECONDS": "1"}
     with servers.background("prefect", *worker, log=tmp_path / "log", **shell):
         check_the_analysis_deployment(on_server)
 

@@ -61,7 +61,7 @@ def convert(
                 f"column {field.name!r} looks numeric, but {stray}: mend the values, or name the "
                 "column in `categorical` to keep it as text"
             )
-    location = Location(opened.spool) if opened.spool else dataset.location
+    location = dataset.location_to_read(opened)
     batches = (b for block in opened.layout.blocks for b in stream(block.pieces, location, schema))
     with new_folder(target) as folder:
         write_table((batch.table for batch in batches), folder, kind)

@@ -16,7 +16,7 @@ from scipy.linalg import block_diag
 from nos_dask.core.clusters import ClusterSums, joint_meat
 from nos_dask.core.scores import Residuals
 
-_PRODUCTS_AT_ONCE = 200_000  # keeps the table of products in cache
+_PRODUCTS_AT_ONCE = 100_000  # keeps the table of products in cache
 
 
 @cache

@@ -19,12 +19,15 @@ class FitSums:
     ) -> Self:
         """`means` need only be near the targets' own; they guard against cancellation."""
         others = () if residuals.instruments is None else residuals.instruments
-        losses = np.square([residuals.outcome, *residuals.v, *others])
-        deviations, weight = targets - means[:, None], residuals.row_weight
+        weight = residuals.row_weight
         # In the logistic model, m is a mean among the rows with y = 0.
         among = weight if residuals.log_odds is None else weight * (residuals.outcome == 0)
-        parts = np.full(len(targets), among.sum()), deviations @ among, deviations**2 @ among
-        sums = np.column_stack([*parts, losses @ among])
+        sums = np.full((len(targets), 4), among.sum())
+        for own, target, mean, left in zip(
+            sums, targets, means, (residuals.outcome, *residuals.v, *others)
+        ):
+            deviation = target - mean
+            own[1:] = deviation @ among, deviation**2 @ among, left**2 @ among
         if residuals.log_odds is not None:
             log_odds = residuals.log_odds + (0 if theta is None else theta @ residuals.v)
             loss = np.logaddexp(0, log_odds) - residuals.outcome * log_odds

@@ -37,7 +37,14 @@ class Residuals:
         return np.ones(len(self)) if self.weight is None else self.weight
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, **{k: a[..., rows] for k, a in vars(self).items() if a is not None})
+        if isinstance(rows, slice):
+            return replace(
+                self, **{k: a[..., rows] for k, a in vars(self).items() if a is not None}
+            )
+        # Indexing would return the rows on the first axis in memory, which slows every later step.
+        return replace(
+            self, **{k: a.take(rows, -1) for k, a in vars(self).items() if a is not None}
+        )
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

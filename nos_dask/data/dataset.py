@@ -117,6 +117,9 @@ class Dataset:
         if self.location and self._list() != self.files:
             raise DataError(f"{self} changed while it was being read: run again once it is at rest")
 
+    def location_to_read(self, opened: Opened) -> Location | None:
+        return Location(opened.spool) if opened.spool else self.location
+
     def roles(self, spec: Analysis) -> Roles:
         return assign_roles(spec, self._table().schema())
 

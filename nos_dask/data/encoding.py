@@ -103,7 +103,9 @@ class Encoder:
             return table[name].take(keep) if subset else table[name]
 
         rows = rows[keep] if subset else rows
-        features = np.empty((len(self.controls), len(rows)), np.float32)
+        # Arrow's pool hands back the last batch's pages, where NumPy would ask the system anew.
+        memory = pa.allocate_buffer(4 * len(self.controls) * len(rows))
+        features = np.frombuffer(memory, np.float32).reshape(len(self.controls), len(rows))
         for j in range(len(self.controls)) if used is None else used:
             self.controls[j].write(column(self.controls[j].name), features[j])
         targets = np.empty((len(roles.targets), len(rows)))

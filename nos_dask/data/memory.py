@@ -25,7 +25,7 @@ class MemoryRows:
     columns: ColumnMap
     name: str = ""
 
-    def tables(self, location: None, schema: pa.Schema) -> Iterator[pa.Table]:
+    def tables(self, location: None, schema: pa.Schema, verify: bool) -> Iterator[pa.Table]:
         if isinstance(self.data, pa.Table):
             yield self.data.select(schema.names)
         elif isinstance(self.data, pd.DataFrame):

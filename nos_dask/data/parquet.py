@@ -1,10 +1,11 @@
 """Parquet files, folders and Hive partitions. The footers alone give every block's length."""
 
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,19 +21,22 @@ from nos_dask.errors import DataError
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
-@contextmanager
-def _opened(location: Location, name: str, streaming: bool = False) -> Iterator[pq.ParquetFile]:
+def _raw(location: Location, name: str) -> Any:
     path = location.path(name)
-    with (
-        pa.OSFile(path) if location.is_local else location.fs.open(path, cache_type="none") as file
-    ):
-        yield pq.ParquetFile(
-            file,
-            pre_buffer=not location.is_local and not streaming,
-            buffer_size=2**16 if streaming else 0,
-            coerce_int96_timestamp_unit="us",  # nanoseconds overflow outside 1677 to 2262
-            page_checksum_verification=True,
-        )
+    return pa.OSFile(path) if location.is_local else location.fs.open(path, cache_type="none")
+
+
+@contextmanager
+def _opened(location: Location, name: str, **settings: Any) -> Iterator[pq.ParquetFile]:
+    with _raw(location, name) as file:
+        # As nanoseconds, int96 timestamps overflow outside 1677 to 2262.
+        yield pq.ParquetFile(file, coerce_int96_timestamp_unit="us", **settings)
+
+
+@lru_cache(maxsize=4)
+def _footer_slot(stamp: str) -> list[Any]:
+    """Where a file's blocks share its parsed footer, which may be larger than a block."""
+    return [None]
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,20 @@ class RowGroups:
     rows: int
     groups: range
     keys: dict[str, Any]
+    stamp: str  # names this file as it was when the layout was made
 
-    def tables(self, location: Location, schema: pa.Schema) -> Iterator[pa.Table]:
+    def tables(self, location: Location, schema: pa.Schema, verify: bool) -> Iterator[pa.Table]:
         stored = [name for name in schema.names if name not in self.keys]
-        streaming = self.rows * len(stored) > 4 * BATCH_VALUES
-        with _opened(location, self.name, streaming) as file:
+        streaming, footer = self.rows * len(stored) > 4 * BATCH_VALUES, _footer_slot(self.stamp)
+        with _opened(
+            location,
+            self.name,
+            metadata=footer[0],
+            pre_buffer=not location.is_local and not streaming,
+            buffer_size=2**16 if streaming else 0,
+            page_checksum_verification=verify,
+        ) as file:
+            footer[0] = file.metadata
             if streaming:
                 # One task holds a huge row group, so Arrow's own threads share out its columns.
                 batches = file.iter_batches(batch_rows(len(stored)), self.groups, stored)
@@ -100,18 +113,18 @@ class ParquetTable:
                     columns.admit(stored, label)
                 keys = {key: value for key, value in keys.items() if key not in present}
                 columns.require(present, keys, label)
-            joining = False
+            joining, stamp = False, secrets.token_hex(8)
             for g in range(footer.num_row_groups):
                 group = footer.row_group(g)
                 rows = group.num_rows
                 if row_filter and not row_filter.may_match(partial(_span, group, keys)):
                     joining = False
                 elif joining and pieces[-1].rows + rows <= block_rows(len(schema)):
-                    last = pieces.pop()
+                    last = pieces[-1]
                     groups = range(last.groups.start, g + 1)
-                    pieces.append(RowGroups(name, last.start, last.rows + rows, groups, keys))
+                    pieces[-1] = replace(last, rows=last.rows + rows, groups=groups)
                 else:
-                    pieces.append(RowGroups(name, start, rows, range(g, g + 1), keys))
+                    pieces.append(RowGroups(name, start, rows, range(g, g + 1), keys, stamp))
                     joining = True
                 start += rows
         return Layout(columns.schema(), start, into_blocks(pieces, len(schema)))

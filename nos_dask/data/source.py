@@ -26,7 +26,7 @@ class Piece(Protocol):
     def start(self) -> int: ...
     @property
     def rows(self) -> int: ...
-    def tables(self, location: Any, schema: pa.Schema) -> Iterator[pa.Table]: ...
+    def tables(self, location: Any, schema: pa.Schema, verify: bool) -> Iterator[pa.Table]: ...
 
 
 def batch_rows(columns: int) -> int:
@@ -79,9 +79,12 @@ class Layout:
 
 
 def stream(
-    pieces: Sequence[Piece], location: Location | None, schema: pa.Schema
+    pieces: Sequence[Piece], location: Location | None, schema: pa.Schema, verify: bool = True
 ) -> Iterator[Batch]:
-    """The pieces' rows, in batches that are neither tiny nor large."""
+    """The pieces' rows, in batches that are neither tiny nor large.
+
+    Without `verify`, a reader may skip its checksums.
+    """
 
     def label(piece: Piece) -> str:
         return location.label(piece.name) if location else "the table"
@@ -94,7 +97,7 @@ def stream(
         for piece in pieces:
             with reading(label(piece)):
                 seen = 0
-                for table in piece.tables(location, schema):
+                for table in piece.tables(location, schema, verify):
                     seen += len(table)
                     yield conform(table, schema)
                 if seen != piece.rows:

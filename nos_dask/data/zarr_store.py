@@ -34,7 +34,7 @@ class ZarrRows:
     columns: ColumnMap
     name: str = ""
 
-    def tables(self, location: Location, schema: pa.Schema) -> Iterator[pa.Table]:
+    def tables(self, location: Location, schema: pa.Schema, verify: bool) -> Iterator[pa.Table]:
         store, found = store_at(location), dict[str, pa.Array]()
         rows = slice(self.start, self.start + self.rows)
         for key, wanted in by_array(self.columns, schema.names).items():

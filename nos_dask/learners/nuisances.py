@@ -18,11 +18,6 @@ from nos_dask.learners.fitted import Bank, Fitted, predict
 from nos_dask.learners.regression import TAKES_A_MARGIN, fit_mean, fit_task
 from nos_dask.learners.training import Task, TrainingSet
 
-# The lasso's path is cut short on purpose, and cross-validation judges each point as it stands.
-warnings.filterwarnings(
-    "ignore", category=ConvergenceWarning, module=r"sklearn\.linear_model\._coo"
-)
-
 
 @dataclass(frozen=True)
 class Targets:
@@ -58,6 +53,9 @@ class Nuisances:
 def fit_nuisances(
     targets: Targets, data: TrainingSet, values: np.ndarray, seed: int, threads: int
 ) -> Nuisances:
+    # The lasso's path is cut short on purpose, and cross-validation judges each point as it stands.
+    warnings.filterwarnings("ignore", category=ConvergenceWarning, module=".*_coordinate_descent")
+
     def fitter(rows: TrainingSet, stacked: np.ndarray) -> Callable[[int], Fitted]:
         return lambda j: fit_mean(
             targets.learner(j), rows, stacked[j], derive_seed(seed, str(j)), targets.labels[j]

@@ -7,7 +7,7 @@ a new r or criterion reuses the pilot and the fits. Analyses that share a table 
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,11 +15,12 @@ from nos_dask import limits
 from nos_dask.core.criteria import contrast_matrix
 from nos_dask.core.moments import product_index
 from nos_dask.data.dataset import Dataset
-from nos_dask.data.storage import Location, digest
+from nos_dask.data.storage import digest
 from nos_dask.learners.choice import Learner, choose_learners
-from nos_dask.pipeline import fitting, sizes
-from nos_dask.pipeline.design import design_step_two
+from nos_dask.pipeline import sizes
+from nos_dask.pipeline.design import StepTwo, design_step_two
 from nos_dask.pipeline.engine import Engine, log
+from nos_dask.pipeline.fitting import Fits, fit
 from nos_dask.pipeline.pilot import draw_pilots
 from nos_dask.pipeline.provenance import Origin
 from nos_dask.pipeline.scoring import Scorer, score_and_sample, score_array
@@ -28,6 +29,7 @@ from nos_dask.results.result import Result
 from nos_dask.spec import Analysis
 
 _ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
+_DRAW_OPTIONS = {"method", "criterion", "sampling", "r", "target_se"}
 
 
 class Runner(Protocol):
@@ -45,111 +47,104 @@ def check_options(spec: Analysis) -> None:
     contrast_matrix(spec.criterion, spec.d)
 
 
+class _Stages:
+    """Runs each stage once for each key, and times it."""
+
+    def __init__(self, runner: Runner, dataset: Dataset) -> None:
+        self.runner, self.dataset = runner, dataset
+        self.seconds, self.done = dict[str, float](), dict[str, Any]()
+        self.computed = set[str]()
+
+    def run(self, stage: str, key: str, work: Callable, *arguments: Any) -> Any:
+        def announced() -> Any:
+            if stage != "load":  # so that a fault in the options is the only line printed
+                log.info("%s", stage)
+            self.computed.add(stage)
+            return work(*arguments)
+
+        if key not in self.done:
+            start = time.perf_counter()
+            self.done[key] = self.runner(stage, key, announced)
+            self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
+        return self.done[key]
+
+    def read(self, stage: str, key: str, work: Callable, *arguments: Any) -> Any:
+        """The check is inside the stage, so nothing read from changing data is ever cached."""
+
+        def at_rest() -> Any:
+            try:
+                return work(*arguments)
+            finally:
+                self.dataset.refuse_change()
+
+        return self.run(stage, key, at_rest)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """One analysis, ready for the pass. Plans with the same job share their residuals."""
+
+    spec: Analysis
+    fits: Fits
+    step: StepTwo
+    step_key: str
+    job: str
+
+
 def analyse(
     dataset: Dataset, specs: Sequence[Analysis], engine: Engine, runner: Runner = call
 ) -> list[Result]:
     """Run analyses that give the same roles to the same table."""
-    seconds: dict[str, float] = {}
-    done: dict[str, Any] = {}
-
-    def run(stage: str, key: str, work: Callable, *arguments: Any) -> Any:
-        if key not in done:
-            start = time.perf_counter()
-            done[key] = runner(stage, key, partial(_announced, stage, work, *arguments))
-            seconds[stage] = seconds.get(stage, 0.0) + time.perf_counter() - start
-        return done[key]
-
-    def at_rest(work: Callable, *arguments: Any) -> Any:
-        # Checked inside the stage, so that nothing read from changing data is ever cached.
-        try:
-            return work(*arguments)
-        finally:
-            dataset.refuse_change()
-
-    first = specs[0]
+    stages, first = _Stages(runner, dataset), specs[0]
     listing = dataset.fingerprint() if dataset.location else None
     data_key = digest(str(dataset), listing, first.model_dump(include=_ROLE_OPTIONS), first.kind)
-    opened = run("load", data_key, at_rest, dataset.open, first)
-    layout, roles = opened.layout, opened.roles
-    location = Location(opened.spool) if opened.spool else dataset.location
-    specs = [
-        s if s.seed is not None else s.model_copy(update={"seed": opened.spare_seed}) for s in specs
-    ]
+    opened = stages.read("load", data_key, dataset.open, first)
+    layout, roles, location = opened.layout, opened.roles, dataset.location_to_read(opened)
+    seeds = [opened.spare_seed if spec.seed is None else spec.seed for spec in specs]
+    specs = [spec.model_copy(update={"seed": seed}) for spec, seed in zip(specs, seeds)]
 
-    wanted = [
-        (s.seed or 0, sizes.rows_to_gather(s, layout.rows, len(layout.schema))) for s in specs
-    ]
-    requests = sorted(set(wanted))
-    pilot_key = digest("pilot", data_key, requests)
-    census, pilots = run(
-        "draw pilot", pilot_key, at_rest, draw_pilots, engine, location, layout, roles, requests
-    )
+    gathered = [sizes.rows_to_gather(spec, layout.rows, len(layout.schema)) for spec in specs]
+    requests = sorted(set(zip(seeds, gathered)))
+    key, table = digest("pilot", data_key, requests), (engine, location, layout)
+    census, pilots = stages.read("draw pilot", key, draw_pilots, *table, roles, requests)
     _refuse_too_many_moments(first, 0 if census.groups is None else len(census.groups))
 
-    plans = []
-    for spec, request in zip(specs, wanted):
-        pilot, learners = pilots[requests.index(request)], choose_learners(spec.learner)
-        training = sizes.plan_training(spec, census.usable, len(pilot))
-        allowance = spec.variance == "total" or training.most_rows > training.rows
-        learning = fitting.Learning(
-            training, learners, spec.folds, spec.repeats, request[0], allowance
-        )
-        names = {role: _learner_key(learner) for role, learner in learners.items()}
-        fit_key = digest(
-            "fit", data_key, request, asdict(training), names, spec.folds, spec.repeats, allowance
-        )
-        fits = run("fit nuisances", fit_key, fitting.fit, engine, roles, census, pilot, learning)
-        slice_ = {"method", "criterion", "sampling", "r", "target_se"}
-        step_key = digest("probabilities", fit_key, spec.model_dump(include=slice_))
-        step = run("compute probabilities", step_key, design_step_two, spec, census, fits)
-        job_key = digest(fit_key, spec.include_pilot, spec.variance)
-        plans.append((spec, fits, step_key, step, job_key))
-    del pilots, pilot, done[pilot_key]
+    def plan(spec: Analysis, seed: int, size: int) -> _Plan:
+        pilot = pilots[requests.index((seed, size))]
+        learning = sizes.plan_learning(spec, seed, census.usable, len(pilot))
+        learners = {role: _learner_key(learner) for role, learner in learning.learners.items()}
+        fit_key = digest("fit", data_key, size, vars(learning) | {"learners": learners})
+        fits = stages.run("fit nuisances", fit_key, fit, engine, roles, census, pilot, learning)
+        step_key = digest("probabilities", fit_key, spec.model_dump(include=_DRAW_OPTIONS))
+        step = stages.run("compute probabilities", step_key, design_step_two, spec, census, fits)
+        return _Plan(spec, fits, step, step_key, digest(fit_key, spec.include_pilot, spec.variance))
 
-    draws = {job: dict[str, Any]() for *_, job in plans}
-    for _, _, step_key, step, job in plans:
-        if step.draw:
-            draws[job][step_key] = step.rule, step.draw
-    scorers = {
-        job: Scorer(
-            fits,
-            list(draws[job].values()),
-            include_pilot=spec.include_pilot,
-            allowance=spec.variance == "total",
-        )
-        for spec, fits, _, _, job in plans
-    }
-    pass_key = digest("sample", [(job, list(own)) for job, own in draws.items()])
-    jobs = list(scorers.values())
-    swept = run("sample", pass_key, at_rest, score_and_sample, engine, location, layout, jobs)
+    plans = list(map(plan, specs, seeds, gathered))
+    stages.done[key] = pilots = None  # the pass has no use for the pilot's raw rows
 
-    results = []
-    for spec, fits, step_key, step, job in plans:
-        scored = swept[list(scorers).index(job)]
-        evidence, total = scored.evidence, float(scored.evidence.passes[0][0].rows)
-        if step.draw:
-            which = list(draws[job]).index(step_key)
-            evidence, total = replace(evidence, sample=scored.samples[which]), scored.totals[which]
-        arguments = spec, layout.rows, census, fits, step, evidence, scored.quality
-        evidence, estimates, facts = run(
-            "solve", digest("solve", job, step_key), solve_analysis, *arguments
-        )
-        scores = partial(score_array, location, layout, scorers[job], step.rule)
-        results.append(
-            Result(
-                evidence,
-                estimates,
-                facts,
-                Origin(dataset, layout, spec, fits, seconds, scores, total),
-            )
-        )
-    return results
+    scorers = {job: _scorer(own, plans) for job, own in {p.job: p for p in plans}.items()}
+    key = digest("sample", [(own.job, own.step_key) for own in plans])
+    verify = "draw pilot" not in stages.computed  # else that read has just checked every checksum
+    swept = stages.read("sample", key, score_and_sample, *table, list(scorers.values()), verify)
+
+    def result(own: _Plan) -> Result:
+        scored = swept[list(scorers).index(own.job)]
+        evidence, total = scored.with_draw(own.step_key)
+        inputs = own.spec, layout.rows, census, own.fits, own.step, evidence, scored.quality
+        key = digest("solve", own.job, own.step_key)
+        evidence, estimates, facts = stages.run("solve", key, solve_analysis, *inputs)
+        scores = partial(score_array, location, layout, scorers[own.job], own.step.rule)
+        origin = Origin(dataset, layout, own.spec, own.fits, stages.seconds, scores, total)
+        return Result(evidence, estimates, facts, origin)
+
+    return list(map(result, plans))
 
 
-def _announced(stage: str, work: Callable, *arguments: Any) -> Any:
-    if stage != "load":  # so that a fault in the options is the only line printed
-        log.info("%s", stage)
-    return work(*arguments)
+def _scorer(plan: _Plan, plans: list[_Plan]) -> Scorer:
+    sharing = (other for other in plans if other.job == plan.job)
+    draws = {own.step_key: (own.step.rule, own.step.draw) for own in sharing if own.step.draw}
+    allowance = plan.spec.variance == "total"
+    return Scorer(plan.fits, draws, include_pilot=plan.spec.include_pilot, allowance=allowance)
 
 
 def _learner_key(learner: Learner) -> Any:

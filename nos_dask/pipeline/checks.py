@@ -5,16 +5,15 @@ from scipy.special import logit
 
 from nos_dask.core import identification
 from nos_dask.core.quality import FitSums
-from nos_dask.core.randomness import fold_of
 from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import Separated, logistic_regression
 from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.data.roles import Roles
-from nos_dask.errors import ConvergenceError, IdentificationError, listed
+from nos_dask.errors import ConvergenceError, listed
 from nos_dask.learners.crossfit import CrossFit
 from nos_dask.learners.training import Task
+from nos_dask.pipeline.splits import unseen_share
 
-FEW_UNSEEN = 0.02
 _FEWEST_EVENTS = 20
 _SEPARATED = 0.1  # out-of-fold log loss, as a share of a constant's
 
@@ -85,12 +84,6 @@ def refuse_no_variation(residuals: Residuals, data: Encoded, roles: Roles) -> No
             )
 
 
-def unseen_share(data: Encoded, levels: np.ndarray, rows: int | None = None) -> float:
-    """The largest share of a category's rows whose level occurs once (Good-Turing)."""
-    counts = (np.bincount(data.features[j, :rows].astype(np.intp)) for j in np.flatnonzero(levels))
-    return max((np.count_nonzero(count == 1) / count.sum() for count in counts), default=0.0)
-
-
 def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> tuple[str, ...]:
     notes = []
     capped = {
@@ -111,35 +104,3 @@ def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> tuple
             "not adjusted for it: train on more rows, or use a coarser category."
         )
     return tuple(notes)
-
-
-def folds_can_follow_clusters(
-    data: Encoded, encoder: Encoder, seed: int, folds: int
-) -> tuple[bool, tuple[str, ...]]:
-    """Folds keep clusters whole, unless that would hide a control's levels from the learners."""
-    if data.cluster is None:
-        return False, ()
-    roles = encoder.roles
-    if data.cluster.min() == data.cluster.max():
-        raise IdentificationError(f"cluster {listed(roles.cluster)} has a single value")
-    by_cluster, by_row = (fold_of(seed, 0, units, folds) for units in (data.cluster, data.rows))
-
-    def hidden(codes: np.ndarray, fold: np.ndarray) -> float:
-        counts = np.bincount(codes * folds + fold, minlength=(codes.max() + 1) * folds)
-        counts = counts.reshape(-1, folds)
-        return counts[np.count_nonzero(counts, axis=1) == 1].sum() / len(codes)
-
-    nested = list(roles.cluster) if set(roles.cluster) <= set(roles.x) else []
-    for j in np.flatnonzero(encoder.levels):
-        codes = data.features[j].astype(np.intp)
-        if hidden(codes, by_cluster) > hidden(codes, by_row) + 0.02:
-            nested.append(roles.x[j])
-    if nested:
-        why = (
-            f"whole clusters would hide levels of {listed(dict.fromkeys(nested))} from the learners"
-        )
-    elif np.bincount(by_cluster, minlength=folds).min() < 0.3 * len(data) / folds:
-        why = "the clusters are too few to fill them"
-    else:
-        return True, ()
-    return False, (f"Folds are made of rows, since {why}. Standard errors are still clustered.",)

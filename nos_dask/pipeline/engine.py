@@ -4,6 +4,7 @@ import logging
 import operator
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
@@ -71,6 +72,7 @@ class Engine:
     def __enter__(self) -> Self:
         # Dask's threads already fill the cores, and BLAS rounds differently on several.
         self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        self._stack.enter_context(warnings.catch_warnings())  # the learners' filters end here
         return self
 
     def __exit__(self, *failure: object) -> None:
@@ -157,9 +159,13 @@ class Reader:
     """Reads blocks and turns each batch into something. It is sent to each worker once."""
 
     def __init__(
-        self, location: Location | None, schema: pa.Schema, work: Callable[[Batch], Any]
+        self,
+        location: Location | None,
+        schema: pa.Schema,
+        work: Callable[[Batch], Any],
+        verify: bool = True,
     ) -> None:
-        self.location, self.schema, self.work = location, schema, work
+        self.location, self.schema, self.work, self.verify = location, schema, work, verify
 
     def tasks(self, blocks: Sequence[Block]) -> list[Any]:
         """For each block, the lazy sum over its batches."""
@@ -173,7 +179,7 @@ def _read_block(reader: Reader, block: Any) -> Any:
     pieces = block.pieces if isinstance(block, Block) else block
     for pause in (*_BLOCK_RETRY_SECONDS, None):
         try:
-            batches = stream(pieces, reader.location, reader.schema)
+            batches = stream(pieces, reader.location, reader.schema, reader.verify)
             return reduce(operator.add, map(reader.work, batches))
         except StorageError:
             if pause is None:

@@ -7,37 +7,23 @@ import numpy as np
 
 from nos_dask.core.estimate import shift_multiple
 from nos_dask.core.moments import Moments, cells_of
-from nos_dask.core.randomness import derive_seed, fold_of, uniform
+from nos_dask.core.randomness import derive_seed
 from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import logistic_regression, solve, solve_rows
 from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.data.roles import Roles
-from nos_dask.errors import ConvergenceError, IdentificationError, OptionError
-from nos_dask.learners.choice import Learner
+from nos_dask.errors import ConvergenceError, IdentificationError
 from nos_dask.learners.crossfit import CrossFit
 from nos_dask.learners.nuisances import Nuisances, Targets, fit_nuisances
 from nos_dask.learners.training import TrainingSet
 from nos_dask.pipeline import checks
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.pilot import Census, Pilot
-from nos_dask.pipeline.sizes import Training
+from nos_dask.pipeline.sizes import Learning
+from nos_dask.pipeline.splits import FEW_UNSEEN, split_rows, unseen_share
 
-_SMALL_PILOT = 4_000
-_FEWEST_TRAINING_ROWS = 10
 _PROBE_ROWS = 30_000
 _ENOUGH_OF_A_RARE_VALUE = 400
-
-
-@dataclass(frozen=True)
-class Learning:
-    """The options that the fits depend on."""
-
-    training: Training
-    learners: dict[str, Learner]
-    folds: int
-    repeats: int
-    seed: int
-    allowance: bool
 
 
 @dataclass(frozen=True)
@@ -100,7 +86,7 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         clear, likely, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
         supported = np.maximum(per_row / training.horizon, (training.target_se or 0) ** 2 / 2)
         excess = float(np.mean(clear / supported))
-        if excess <= 1 and checks.unseen_share(data, encoder.levels) < checks.FEW_UNSEEN:
+        if excess <= 1 and unseen_share(data, encoder.levels) < FEW_UNSEEN:
             return replace(fits, pilot_variance=likely)
         rows = training.grown(rows, excess)
 
@@ -126,56 +112,23 @@ def _fit_on(
 ) -> Fits:
     roles, seed = encoder.roles, learning.seed
     checks.refuse_unidentified(data, encoder)
-    by_cluster, remarks = checks.folds_can_follow_clusters(data, encoder, seed, learning.folds)
-    units = data.units if by_cluster else data.rows
-    # The pilot is in random order already. Clusters are kept together, so hold-outs are fair.
-    order = np.arange(len(data))
-    if by_cluster:
-        order = np.argsort(uniform(seed, "hold-out", units), kind="stable")
-
-    crossed = learning.training.full or by_cluster or learning.folds > 2
-    small = len(data) <= _SMALL_PILOT
-    # Reduced fits that miss many levels altogether would overstate the bias many times.
-    reduction = 4 if small else 8
-    while (
-        reduction > 2
-        and checks.unseen_share(data, encoder.levels, len(data) // reduction) > checks.FEW_UNSEEN
-    ):
-        reduction //= 2
-
-    def outside_each_fold(repeat: int) -> list[np.ndarray]:
-        folds = fold_of(seed, repeat, units[order], learning.folds)
-        return [order[folds != k] for k in range(learning.folds)]
-
-    # The main fits come first, and the reduced ones last. On a large pilot the reduced fits are
-    # good enough to give its cross-fitted residuals too.
-    plans = [outside_each_fold(repeat) for repeat in range(learning.repeats)]
-    first_split = plans[0]
-    plans = plans if crossed else [[order], *plans[:small]]
-    reduces = not whole and (learning.allowance or not (crossed or small))
-    if reduces:
-        # Four fits where the rows allow, since the shift of one or two is too often small by luck.
-        each, size = -(-min(4, reduction) // learning.folds), len(plans[0][0]) // reduction
-        plans.append([np.roll(part, -i * size)[:size] for part in first_split for i in range(each)])
-    if min(len(part) for plan in plans for part in plan) < _FEWEST_TRAINING_ROWS:
-        raise OptionError(f"{len(data)} training rows are too few to split into folds: raise r0")
-
+    splits = split_rows(data, encoder, learning, whole=whole)
     targets = Targets(roles.logistic, roles.labels, len(roles.d), learning.learners)
     trainer = dask.delayed(_Trainer(data, encoder.levels, targets, seed), traverse=False)
-    threads = engine.threads_each(sum(map(len, plans)))
+    threads = engine.threads_each(sum(map(len, splits.every)))
     tasks = [
         dask.delayed(_train)(trainer, part, f"fit {i} {k}", threads)
-        for i, plan in enumerate(plans)
-        for k, part in enumerate(plan)
+        for i, split in enumerate(splits.every)
+        for k, part in enumerate(split)
     ]
     trained = iter(engine.compute(tasks))
     crossfits = [
-        CrossFit([next(trained) for _ in plan], seed, i if i < learning.repeats else 0)
-        for i, plan in enumerate(plans)
+        CrossFit([next(trained) for _ in split], seed, i if i < learning.repeats else 0)
+        for i, split in enumerate(splits.every)
     ]
-    main = crossfits[: learning.repeats]
-    fits = Fits(encoder, main, crossfits[-1] if reduces else None, reduction, by_cluster)
-    out_of_fold = fits.residuals(crossfits[0 if crossed else 1], data)
+    main, reduced = crossfits[: learning.repeats], crossfits[-1] if splits.reduced else None
+    fits = Fits(encoder, main, reduced, splits.reduction, splits.by_cluster)
+    out_of_fold = fits.residuals(crossfits[0 if fits.crossed else 1], data)
     checks.refuse_no_variation(out_of_fold, data, roles)
     return replace(
         fits,
@@ -183,7 +136,7 @@ def _fit_on(
         pilot=None if learning.training.full else out_of_fold,
         centres=_centres(out_of_fold, 0 if encoder.groups is None else len(encoder.groups)),
         target_means=data.targets.mean(axis=1),
-        remarks=remarks,
+        remarks=splits.remarks,
         warnings=checks.fit_warnings(data, encoder, main),
     )
 

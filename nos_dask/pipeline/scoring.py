@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from nos_dask.core.criteria import ScoreRule
-from nos_dask.core.draws import Candidates, Draw
+from nos_dask.core.draws import Candidates, Draw, Sample
 from nos_dask.core.estimate import Evidence
 from nos_dask.core.moments import Moments, add_cells, add_optional, tally
 from nos_dask.core.quality import FitSums
@@ -47,7 +47,7 @@ class Scorer:
     def __init__(
         self,
         fits: Fits,
-        draws: Sequence[tuple[ScoreRule, Draw]],
+        draws: dict[str, tuple[ScoreRule, Draw]],
         *,
         include_pilot: bool,
         allowance: bool,
@@ -84,10 +84,12 @@ class Scorer:
             reduced, gap = tally(other, centres, meat=False), _gap(main, other, centres[0])
         drawable, rows = replace(main, cluster=None), data.rows[scored]
         candidates = [
-            Candidates.of(draw, rows, rule.scores(main), drawable) for rule, draw in self.draws
+            Candidates.of(draw, rows, rule.scores(main), drawable)
+            for rule, draw in self.draws.values()
         ]
         means = np.asarray(fits.target_means)
-        quality = FitSums.of(main, data.targets[:, scored], means, centres[0])
+        targets = data.targets if isinstance(scored, slice) else data.targets.take(scored, axis=1)
+        quality = FitSums.of(main, targets, means, centres[0])
         return Totals([tally(own, centres) for own in repeats], reduced, gap, candidates, quality)
 
 
@@ -99,9 +101,13 @@ def _gap(main: Residuals, other: Residuals, theta: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Scored:
     evidence: Evidence  # without a sample
-    samples: list[Any]
-    totals: list[float]  # each draw's sum of scores
+    draws: dict[str, tuple[Sample, float]]
     quality: FitSums
+
+    def with_draw(self, key: str) -> tuple[Evidence, float]:
+        """The evidence with that draw's sample, if there is one, and the sum of its scores."""
+        sample, total = self.draws.get(key, (None, float(self.evidence.passes[0][0].rows)))
+        return replace(self.evidence, sample=sample), total
 
 
 def _narrowed(layout: Layout, columns: Sequence[str]) -> pa.Schema:
@@ -110,10 +116,14 @@ def _narrowed(layout: Layout, columns: Sequence[str]) -> pa.Schema:
 
 
 def score_and_sample(
-    engine: Engine, location: Location | None, layout: Layout, scorers: Sequence[Scorer]
+    engine: Engine,
+    location: Location | None,
+    layout: Layout,
+    scorers: Sequence[Scorer],
+    verify: bool,
 ) -> list[Scored]:
     schema = _narrowed(layout, [name for scorer in scorers for name in scorer.columns])
-    swept = engine.sweep(Reader(location, schema, partial(each, scorers)), layout.blocks)
+    swept = engine.sweep(Reader(location, schema, partial(each, scorers), verify), layout.blocks)
     scored = []
     for scorer, totals in zip(scorers, swept):
         fits, left_out = scorer.fits, []
@@ -122,10 +132,10 @@ def score_and_sample(
         evidence = Evidence(
             totals.passes, left_out, totals.reduced, totals.gap, fits.rows, fits.reduction
         )
-        samples = [candidates.finish() for candidates in totals.candidates]
-        scored.append(
-            Scored(evidence, samples, [c.total for c in totals.candidates], totals.quality)
-        )
+        draws = {
+            key: (own.finish(), own.total) for key, own in zip(scorer.draws, totals.candidates)
+        }
+        scored.append(Scored(evidence, draws, totals.quality))
     return scored
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nos_dask.errors import OptionError
+from nos_dask.learners.choice import Learner, choose_learners
 from nos_dask.spec import SMALLEST_PILOT, Analysis, Method
 
 FEWEST_ROWS = 40
@@ -30,6 +31,18 @@ class Training:
         """The next pilot size. Each step is a new fit, so a last small step is never left."""
         wanted = rows * max(GROWTH, factor)
         return self.most_rows if 2 * wanted > self.most_rows else int(wanted)
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The options that the fits depend on."""
+
+    training: Training
+    learners: dict[str, Learner]
+    folds: int
+    repeats: int
+    seed: int
+    allowance: bool
 
 
 def resolve_method(spec: Analysis, rows: int) -> Method:
@@ -78,7 +91,15 @@ def check_sizes(spec: Analysis, rows: int, what: str = "rows") -> None:
         raise OptionError(f"r = {spec.r:,} exceeds the {rows:,} {what}: use method 'scan'")
 
 
-def plan_training(spec: Analysis, usable: int, gathered: int) -> Training:
+def plan_learning(spec: Analysis, seed: int, usable: int, gathered: int) -> Learning:
+    training = _plan_training(spec, usable, gathered)
+    allowance = spec.variance == "total" or training.most_rows > training.rows
+    return Learning(
+        training, choose_learners(spec.learner), spec.folds, spec.repeats, seed, allowance
+    )
+
+
+def _plan_training(spec: Analysis, usable: int, gathered: int) -> Training:
     check_sizes(spec, usable, "usable rows")
     if gathered < min(usable, SMALLEST_PILOT):
         raise OptionError(f"memory = {spec.memory:g} MB holds only {gathered} training rows")

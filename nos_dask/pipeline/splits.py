@@ -1,0 +1,101 @@
+"""Which training rows each fit gets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nos_dask.core.randomness import fold_of, uniform
+from nos_dask.data.encoding import Encoded, Encoder
+from nos_dask.errors import IdentificationError, OptionError, listed
+from nos_dask.pipeline.sizes import Learning
+
+FEW_UNSEEN = 0.02
+_SMALL_PILOT = 4_000
+_FEWEST_TRAINING_ROWS = 10
+
+Split = list[np.ndarray]  # for each fit, the positions of its training rows
+
+
+@dataclass(frozen=True)
+class Splits:
+    main: list[Split]  # one for each repeat
+    halves: Split | None  # cross-fits a small pilot; the reduced fits do that for a large one
+    reduced: Split | None
+    reduction: int
+    by_cluster: bool
+    remarks: tuple[str, ...]
+
+    @property
+    def every(self) -> list[Split]:
+        return [*self.main, *(split for split in (self.halves, self.reduced) if split)]
+
+
+def split_rows(data: Encoded, encoder: Encoder, learning: Learning, *, whole: bool) -> Splits:
+    """`whole` says that the training rows are the whole table, which needs no allowance."""
+    seed, folds = learning.seed, learning.folds
+    by_cluster, remarks = _folds_can_follow_clusters(data, encoder, seed, folds)
+    units = data.units if by_cluster else data.rows
+    # The pilot is in random order already. Clusters are kept together, so hold-outs are fair.
+    order = np.arange(len(data))
+    if by_cluster:
+        order = np.argsort(uniform(seed, "hold-out", units), kind="stable")
+    repeats = (fold_of(seed, i, units[order], folds) for i in range(learning.repeats))
+    outside = [[order[fold != k] for k in range(folds)] for fold in repeats]
+
+    crossed = learning.training.full or by_cluster or folds > 2
+    small = len(data) <= _SMALL_PILOT
+    main, halves = (outside, None) if crossed else ([[order]], outside[0] if small else None)
+    # Reduced fits that miss many levels altogether would overstate the bias many times.
+    reduction, reduced = 4 if small else 8, None
+    while reduction > 2 and unseen_share(data, encoder.levels, len(data) // reduction) > FEW_UNSEEN:
+        reduction //= 2
+    if not whole and (learning.allowance or not (crossed or small)):
+        # Four fits where the rows allow, since the shift of one or two is too often small by luck.
+        each, size = -(-min(4, reduction) // folds), len(main[0][0]) // reduction
+        reduced = [
+            part[np.isin(part, np.roll(np.sort(part), -i * size)[:size])]
+            for part in outside[0]
+            for i in range(each)
+        ]
+    splits = Splits(main, halves, reduced, reduction, by_cluster, remarks)
+    if min(len(part) for split in splits.every for part in split) < _FEWEST_TRAINING_ROWS:
+        raise OptionError(f"{len(data)} training rows are too few to split into {folds} folds")
+    return splits
+
+
+def unseen_share(data: Encoded, levels: np.ndarray, rows: int | None = None) -> float:
+    """The largest share of a category's rows whose level occurs once (Good-Turing)."""
+    counts = (np.bincount(data.features[j, :rows].astype(np.intp)) for j in np.flatnonzero(levels))
+    return max((np.count_nonzero(count == 1) / count.sum() for count in counts), default=0.0)
+
+
+def _folds_can_follow_clusters(
+    data: Encoded, encoder: Encoder, seed: int, folds: int
+) -> tuple[bool, tuple[str, ...]]:
+    """Folds keep clusters whole, unless that would hide a control's levels from the learners."""
+    if data.cluster is None:
+        return False, ()
+    roles = encoder.roles
+    if data.cluster.min() == data.cluster.max():
+        raise IdentificationError(f"cluster {listed(roles.cluster)} has a single value")
+    by_cluster, by_row = (fold_of(seed, 0, units, folds) for units in (data.cluster, data.rows))
+
+    def hidden(codes: np.ndarray, fold: np.ndarray) -> float:
+        counts = np.bincount(codes * folds + fold, minlength=(codes.max() + 1) * folds)
+        counts = counts.reshape(-1, folds)
+        return counts[np.count_nonzero(counts, axis=1) == 1].sum() / len(codes)
+
+    nested = list(roles.cluster) if set(roles.cluster) <= set(roles.x) else []
+    for j in np.flatnonzero(encoder.levels):
+        codes = data.features[j].astype(np.intp)
+        if hidden(codes, by_cluster) > hidden(codes, by_row) + 0.02:
+            nested.append(roles.x[j])
+    if nested:
+        why = (
+            f"whole clusters would hide levels of {listed(dict.fromkeys(nested))} from the learners"
+        )
+    elif np.bincount(by_cluster, minlength=folds).min() < 0.3 * len(data) / folds:
+        why = "the clusters are too few to fill them"
+    else:
+        return True, ()
+    return False, (f"Folds are made of rows, since {why}. Standard errors are still clustered.",)
