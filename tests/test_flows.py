@@ -41,7 +41,7 @@ def test_the_flow_matches_python_and_leaves_a_record_and_artifacts(expected, on_
     assert_matches(cli_json("run", "t.parquet", *flags(QUICK), "--out", "run"), expected)
     assert nos.load("run").sample["draws"].equals(expected.sample["draws"])
     latest = httpx.get(f"{on_server}/artifacts/summary/latest").json()
-    assert f"{expected.coef['d1']:.4g}" in latest["data"]
+    assert f"{expected.coef['d1']:.6g}" in latest["data"]
     assert httpx.get(f"{on_server}/artifacts/effects/latest").json()["type"] == "image"
 
 

@@ -9,6 +9,8 @@ import pandas as pd
 from nos_dask.errors import OptionError
 
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
+# On a billion rows, four digits would show an interval's two ends alike.
+_ESTIMATES = {"coef", "lower", "upper", "odds ratio", "first", "second"}
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -22,10 +24,16 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 }
 
 
-def show(value: Any) -> str:
+def show(value: Any, digits: int = 4) -> str:
     """One cell on one line, with no control characters to steer a terminal."""
     if isinstance(value, float):
-        return "" if value != value else f"{value:.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+        return (
+            ""
+            if value != value
+            else f"{value:,.0f}"
+            if 10**digits <= abs(value) < 1e15
+            else f"{value:.{digits}g}"
+        )
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(value))
 
 
@@ -37,8 +45,9 @@ def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
     """The header, the rows, and how many leading columns are labels."""
     names = ["" if name is None else name for name in table.index.names]
     labels = (label if isinstance(label, tuple) else (label,) for label in table.index)
+    digits = [6 if name in _ESTIMATES else 4 for name in table.columns]
     rows = [
-        [*map(show, map(str, label)), *map(show, row)]
+        [*map(show, map(str, label)), *map(show, row, digits)]
         for label, row in zip(labels, table.itertuples(index=False))
     ]
     return [show(name) for name in (*names, *table.columns)], rows, len(names)
