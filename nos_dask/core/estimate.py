@@ -10,13 +10,15 @@ from nos_dask.core.solver import solve, solve_rows
 from nos_dask.errors import ConvergenceError
 
 
-def shift_multiple(reduction: int) -> float:
+def shift_multiple(reduction: int, moments: Moments) -> float:
     """Turns the shift that training on 1/reduction of the rows causes into a standard error.
 
-    If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias. The theory
-    needs alpha >= 1/2. The bias at that slowest rate counts as one standard error.
+    If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias, and the
+    bias at the slowest plausible rate counts as one standard error. The theory needs 1/2. Learning
+    from a binary outcome is slower at practical sizes, where small fits find no structure at all.
     """
-    return float(1 / (np.sqrt(reduction) - 1))
+    slowest = 0.5 if moments.curvature is None else 0.4
+    return float(1 / (reduction**slowest - 1))
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
     )
     # Cross-fitted pilot rows carry up to one shift more of bias.
     pilot_share = 1 - overall.rows / evidence.every_row()[0].rows
-    shift *= shift_multiple(evidence.reduction) + pilot_share
+    shift *= shift_multiple(evidence.reduction, overall) + pilot_share
     independent = meat(moments, [s.influence for s in solutions], clustered=False)
     pooled = np.mean(shift**2 / independent.diagonal())
     relative_e = evidence.gap[0] / overall.sums[overall.index[0, 0]]

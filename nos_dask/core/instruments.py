@@ -42,7 +42,7 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     weights[:, 0] -= total / moments.sums[0]
     covariance = meat([moments], [weights])
     if evidence.reduced:
-        shift = shift_multiple(evidence.reduction) * score_shift(
+        shift = shift_multiple(evidence.reduction, moments) * score_shift(
             evidence.passes[0][0], evidence.reduced[0], theta
         )
         covariance = covariance + np.outer(shift, shift)

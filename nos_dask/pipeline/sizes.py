@@ -64,7 +64,8 @@ def _horizon(spec: Analysis, rows: int) -> int:
 
 def _first_pilot(spec: Analysis, rows: int) -> int:
     # The bias falls like 1/r0 at best, and the standard error like 1/sqrt(rows used).
-    return max(10_000, int(40 * np.sqrt(_horizon(spec, rows))))
+    start = max(10_000, int(40 * np.sqrt(_horizon(spec, rows))))
+    return 3 * start if spec.kind == "logistic" else start  # a binary outcome tells less a row
 
 
 def rows_to_gather(spec: Analysis, rows: int, columns: int) -> int:
@@ -77,8 +78,7 @@ def rows_to_gather(spec: Analysis, rows: int, columns: int) -> int:
         return spec.r0
     if resolve_method(spec, rows) == "full":
         return min(rows, budget)
-    growth = GROWTH**2 if spec.kind == "logistic" else GROWTH  # its outcome may be rare
-    wanted = max(SMALL_TABLE, growth * _first_pilot(spec, rows))
+    wanted = max(SMALL_TABLE, GROWTH * _first_pilot(spec, rows))
     return min(wanted, _rows_within(spec.memory * PILOT_SHARE_OF_MEMORY, columns))
 
 
