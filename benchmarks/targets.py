@@ -24,6 +24,7 @@ from nos_dask.learners.choice import choose_learners
 from nos_dask.learners.fitted import Additive, Bank, Trees
 from nos_dask.learners.regression import fit_mean
 from nos_dask.learners.training import TrainingSet
+from nos_dask.pipeline.engine import one_blas_thread
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import servers  # the tests' helpers for starting real servers
@@ -127,7 +128,10 @@ def scoring_pass(bench: Bench) -> dict:
         (result,) = request.run(remember)
         needed = result.origin.scores.args[2].columns
         jobs = {"pass": stages["sample"], "decode all": partial(read, path, None)}
-        seconds = bench.seconds(jobs | {"decode needed": partial(read, path, needed)}, warm=False)
+        with one_blas_thread():  # as inside a run
+            seconds = bench.seconds(
+                jobs | {"decode needed": partial(read, path, needed)}, warm=False
+            )
         found[f"{kind}, {name}"] = seconds | {
             "columns needed": len(needed),
             "ratio to all": seconds["pass"] / seconds["decode all"],

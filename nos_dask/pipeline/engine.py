@@ -63,6 +63,25 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> Any:
+    """Dask's threads already fill the cores, and BLAS rounds differently on several."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _worker_plugin() -> Any:
+    from distributed import WorkerPlugin
+
+    class OneBlasThread(WorkerPlugin):
+        """For workers started without Dask's nanny, which would have seen to it."""
+
+        idempotent = True
+
+        def setup(self, worker: Any) -> None:
+            one_blas_thread()
+
+    return OneBlasThread()
+
+
 class Engine:
     """Runs Dask graphs. It connects on first use, so a run served from a cache needs no cluster."""
 
@@ -70,8 +89,7 @@ class Engine:
         self.execution, self._client, self._stack = execution, None, ExitStack()
 
     def __enter__(self) -> Self:
-        # Dask's threads already fill the cores, and BLAS rounds differently on several.
-        self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        self._stack.enter_context(one_blas_thread())
         self._stack.enter_context(warnings.catch_warnings())  # the learners' filters end here
         return self
 
@@ -106,6 +124,7 @@ class Engine:
         except TimeoutError:
             raise ClusterError(f"the Dask cluster had no workers for {timeout:g} s") from None
         _check_versions(client)
+        client.register_plugin(_worker_plugin(), name="nos-dask")
         return client
 
     def threads_each(self, tasks: int) -> int:
