@@ -10,14 +10,14 @@ from nos_dask.core.solver import solve, solve_rows
 from nos_dask.errors import ConvergenceError
 
 
-def shift_multiple(reduction: int, moments: Moments) -> float:
+def shift_multiple(reduction: int, logistic: bool) -> float:
     """Turns the shift that training on 1/reduction of the rows causes into a standard error.
 
     If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias, and the
     bias at the slowest plausible rate counts as one standard error. The theory needs 1/2. Learning
     from a binary outcome is slower at practical sizes, where small fits find no structure at all.
     """
-    slowest = 0.5 if moments.curvature is None else 0.4
+    slowest = 0.4 if logistic else 0.5
     return float(1 / (reduction**slowest - 1))
 
 
@@ -31,6 +31,7 @@ class Evidence:
     gap: np.ndarray | None  # sums of squares of what that changes in (e, w)
     training_rows: int
     reduction: int  # how many times fewer
+    multiple: float  # of the shift; kept here so that a record verifies under any later rule
     sample: Sample | None = None
 
     def every_row(self, repeat: int = 0) -> list[Moments]:
@@ -147,7 +148,7 @@ def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
     )
     # Cross-fitted pilot rows carry up to one shift more of bias.
     pilot_share = 1 - overall.rows / evidence.every_row()[0].rows
-    shift *= shift_multiple(evidence.reduction, overall) + pilot_share
+    shift *= evidence.multiple + pilot_share
     independent = meat(moments, [s.influence for s in solutions], clustered=False)
     pooled = np.mean(shift**2 / independent.diagonal())
     relative_e = evidence.gap[0] / overall.sums[overall.index[0, 0]]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from nos_dask.core.estimate import Evidence, score_shift, shift_multiple
+from nos_dask.core.estimate import Evidence, score_shift
 from nos_dask.core.inference import check_level, quadratic_form, wald_p_value
 from nos_dask.core.moments import Moments, meat
 from nos_dask.core.solver import bread, solve
@@ -42,9 +42,7 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     weights[:, 0] -= total / moments.sums[0]
     covariance = meat([moments], [weights])
     if evidence.reduced:
-        shift = shift_multiple(evidence.reduction, moments) * score_shift(
-            evidence.passes[0][0], evidence.reduced[0], theta
-        )
+        shift = evidence.multiple * score_shift(evidence.passes[0][0], evidence.reduced[0], theta)
         covariance = covariance + np.outer(shift, shift)
     return total, covariance
 

@@ -49,6 +49,10 @@ class Fits:
         """Whether even the main fits never predict a row that they were trained on."""
         return len(self.main[0].fits) > 1
 
+    @property
+    def multiple(self) -> float:
+        return shift_multiple(self.reduction, self.encoder.roles.logistic)
+
     def residuals(self, fit: CrossFit, data: Encoded) -> Residuals:
         roles = self.encoder.roles
         fitted = fit.predict(data.features, data.units if self.folds_by_cluster else data.rows)
@@ -171,8 +175,7 @@ def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.nd
     assert fits.reduced is not None and fits.centres is not None
     main, reduced = (fits.residuals(fit, probe) for fit in (fits.main[0], fits.reduced))
     theta, count = fits.centres[0], len(probe)
-    moments = Moments.of(main, theta, meat=False)
-    bread, multiple = solve(moments).bread * count, shift_multiple(fits.reduction, moments)
+    bread = solve(Moments.of(main, theta, meat=False)).bread * count
     errors = [rows.error_and_slope(theta)[0] for rows in (main, reduced)]
     own, other = (bread @ (r.w * e * r.row_weight) for r, e in zip((main, reduced), errors))
     shift, noise = (other - own).mean(axis=1), (other - own).var(axis=1) / count
@@ -180,5 +183,5 @@ def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.nd
     relative_w = np.mean(np.mean((reduced.w - main.w) ** 2, axis=1) / np.mean(main.w**2, axis=1))
     per_row = own.var(axis=1)
     chance = min(relative_e, relative_w) / (fits.reduction - 1) * per_row / fits.rows
-    clear, likely = (multiple**2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1))
+    clear, likely = (fits.multiple**2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1))
     return clear + chance, likely + chance, per_row

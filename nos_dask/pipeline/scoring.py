@@ -130,7 +130,13 @@ def score_and_sample(
         if scorer.skips_pilot and fits.pilot is not None:
             left_out = tally(fits.pilot, np.asarray(fits.centres))
         evidence = Evidence(
-            totals.passes, left_out, totals.reduced, totals.gap, fits.rows, fits.reduction
+            totals.passes,
+            left_out,
+            totals.reduced,
+            totals.gap,
+            fits.rows,
+            fits.reduction,
+            fits.multiple,
         )
         draws = {
             key: (own.finish(), own.total) for key, own in zip(scorer.draws, totals.candidates)
