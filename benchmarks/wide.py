@@ -102,7 +102,6 @@ def interfaces(bench: Bench) -> dict:
                     "run",
                     "analysis/default",
                     "--watch",
-                    "--watch-interval=1",
                 ]
                 jobs = {
                     "Python": partial(nos.fit, data, **options),

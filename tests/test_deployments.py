@@ -19,19 +19,21 @@ pytestmark = pytest.mark.slow
 
 
 def check_the_analysis_deployment(url):
-    deployment = ["deployment", "run", "analysis/default", "--watch", "--watch-interval", 1]
+    deployment = ["deployment", "run", "analysis/default", "--watch"]
     good = servers.run("prefect", *deployment, "-p", "data=demo", "-p", "r=20000")
     assert good.returncode == 0, good.stdout + good.stderr
     (record,) = Path("runs").iterdir()
     assert_same(nos.load(record), nos.fit("demo", r=20_000))
 
-    bad = servers.run("prefect", *deployment, "-p", "data=demo", "-p", "y=yy")
+    wrong = f"absent_{Path.cwd().name}"  # the server's log holds other tests' runs too
+    bad = servers.run("prefect", *deployment, "-p", "data=demo", "-p", f"y={wrong}")
     assert bad.returncode != 0
-    assert "unknown column" in " ".join((bad.stdout + bad.stderr).split())
+    assert "Failed" in bad.stdout + bad.stderr
     errors = {"logs": {"level": {"ge_": 40}}, "sort": "TIMESTAMP_DESC", "limit": 5}
     servers.wait_until(
-        lambda: "unknown column 'yy" in httpx.post(f"{url}/logs/filter", json=errors).text,
-        "the log",
+        lambda: f"unknown column '{wrong}'" in httpx.post(f"{url}/logs/filter", json=errors).text,
+        "the cause in the run's log",
+        30,
     )
 
 

@@ -13,10 +13,11 @@ from nos_dask import spec
 from nos_dask.data.catalog import read_catalog
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [page for page in PAGES if re.search(r"```(python|sh|yaml)", page.read_text())]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples(page):
     """`console` blocks need servers or hours; the deployment and cluster tests cover the first."""
     names, path = {}, f"{servers.BIN}{os.pathsep}{os.environ['PATH']}"
