@@ -23,7 +23,7 @@ class Encoded:
     """Rows as numbers, one row of each array a column of the table."""
 
     rows: np.ndarray
-    features: np.ndarray
+    features: Any  # a matrix to train on; in a pass, the columns in use by their position
     targets: np.ndarray
     weight: np.ndarray | None
     group: np.ndarray | None
@@ -51,17 +51,19 @@ class Control:
     shift: Any = 0
     scale: float = 1.0
 
-    def write(self, column: pa.ChunkedArray, out: np.ndarray) -> None:
+    def encode(self, column: pa.ChunkedArray) -> np.ndarray:
+        """The column as float32. One that is so already stays in Arrow's memory."""
         if self.levels is not None:
-            out[:] = pc.index_in(nan_as_null(column), self.levels).fill_null(len(self.levels))
-            return
+            codes = pc.index_in(nan_as_null(column), self.levels).fill_null(len(self.levels))
+            return np.asarray(codes, np.float32)
         values = numbers(column)
         if self.shift:
             values = (values.astype(np.int64) if values.dtype.kind == "u" else values) - self.shift
         if values.dtype == np.float64 or self.scale != 1:
-            np.clip(values * self.scale, -_LARGEST_FEATURE, _LARGEST_FEATURE, out=out)
-        else:
-            out[:] = values
+            scaled = values if self.scale == 1 else values * self.scale
+            out = np.empty(len(values), np.float32)
+            return np.clip(scaled, -_LARGEST_FEATURE, _LARGEST_FEATURE, out=out)
+        return np.asarray(values, np.float32)
 
 
 @dataclass(frozen=True)
@@ -96,18 +98,19 @@ class Encoder:
         keep: np.ndarray | None = None,
         used: np.ndarray | None = None,
     ) -> Encoded:
-        """The rows at `keep`. Features outside `used` are left unwritten, and so cost nothing."""
+        """The rows at `keep`, with a matrix of every feature or just the columns in `used`."""
         roles, subset = self.roles, keep is not None and len(keep) < len(table)
 
         def column(name: str) -> pa.ChunkedArray:
             return table[name].take(keep) if subset else table[name]
 
         rows = rows[keep] if subset else rows
-        # Arrow's pool hands back the last batch's pages, where NumPy would ask the system anew.
-        memory = pa.allocate_buffer(4 * len(self.controls) * len(rows))
-        features = np.frombuffer(memory, np.float32).reshape(len(self.controls), len(rows))
-        for j in range(len(self.controls)) if used is None else used:
-            self.controls[j].write(column(self.controls[j].name), features[j])
+        features: Any = {}
+        if used is None:  # Arrow's pool has pages to spare, where NumPy would ask the system anew
+            memory = pa.allocate_buffer(4 * len(self.controls) * len(rows))
+            features = np.frombuffer(memory, np.float32).reshape(len(self.controls), len(rows))
+        for j in range(len(self.controls)) if used is None else used.tolist():
+            features[j] = self.controls[j].encode(column(self.controls[j].name))
         targets = np.empty((len(roles.targets), len(rows)))
         for target, name, label in zip(targets, roles.targets, roles.labels):
             target[:] = self._target(column(name), name, label)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nos_dask.core.randomness import fold_of
+from nos_dask.learners.fitted import Features
 from nos_dask.learners.nuisances import Nuisances
 
 
@@ -23,9 +24,9 @@ class CrossFit:
     def used(self) -> np.ndarray:
         return np.unique(np.concatenate([model.used for fit in self.fits for model in fit.models]))
 
-    def predict(self, features: np.ndarray, units: np.ndarray) -> np.ndarray:
+    def predict(self, features: Features, units: np.ndarray) -> np.ndarray:
         if len(self.fits) == 1:
-            return self.fits[0].predict(features)
+            return self.fits[0].predict(features, np.arange(len(units)))
         folds = fold_of(self.seed, self.repeat, units, len(self.fits))
         predictions = np.empty((len(self.fits[0].models), len(units)))
         for k, fit in enumerate(self.fits):

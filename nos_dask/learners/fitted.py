@@ -1,7 +1,7 @@
 """A fitted nuisance as plain data, and a bank that predicts several at once."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
@@ -10,6 +10,9 @@ import numpy as np
 from nos_dask.learners import kernels
 
 LINEAR_PART = -1  # stands for the model's own linear part among the inputs of curves and trees
+
+# A matrix with one row a feature, or just the features in use, by their position.
+Features = np.ndarray | Mapping[int, np.ndarray]
 
 
 def _no_columns() -> np.ndarray:
@@ -138,7 +141,7 @@ class Bank:
         term_keys = 2 * joined([m.columns for m in plain], np.intp)
         curve_keys = np.maximum(2 * np.concatenate([m.curves.columns for m in plain]), -1)
         keys = np.unique(np.concatenate([[-1], node_keys, term_keys, curve_keys.ravel()]))
-        self._slots = keys[1:] // 2, keys[1:] % 2 == 1
+        self._columns, self._missing_goes_left = (keys[1:] // 2).tolist(), keys[1:] % 2 == 1
         self._linear = (
             starts([len(m.columns) for m in plain]),
             np.searchsorted(keys, term_keys),
@@ -164,19 +167,25 @@ class Bank:
         )
         self._cells = kernels.cut_into_cells(*self._nodes)
 
-    def predict(self, features: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        """One row of predictions a model, at the ascending `rows` or at all of them."""
-        rows = np.arange(features.shape[1]) if rows is None else rows
+    def predict(self, features: Features, rows: np.ndarray | None = None) -> np.ndarray:
+        """One row of predictions a model, at the ascending `rows` or at all of a matrix's."""
+        rows = np.arange(len(features[0])) if rows is None else rows
         out = np.empty((len(self.models), len(rows)))
+        if not len(rows):
+            return out
+        columns = [np.ascontiguousarray(features[j], np.float32) for j in self._columns]
+        if rows.min() < 0 or rows.max() >= min(map(len, columns), default=np.inf):
+            raise IndexError("the rows to predict lie outside the features")
         for target, model in zip(out, self.models):
             if not isinstance(model, Additive):
-                target[:] = model.predict(features[:, rows]) if len(rows) else 0
+                target[:] = model.predict(np.array([features[j][rows] for j in model.used]))
                 continue
             target[:] = model.offset
             for column, effects in model.level_effects.items():
-                target += model.scale * effects[features[column, rows].astype(np.intp)]
-        layout = self._slots, self._linear, self._curves, self._ensembles, self._cells, self._nodes
-        kernels.predict(np.ascontiguousarray(features, np.float32), rows, *layout, out)
+                target += model.scale * effects[features[column][rows].astype(np.intp)]
+        addresses = np.array([column.ctypes.data for column in columns], np.uintp)
+        layout = self._linear, self._curves, self._ensembles, self._cells, self._nodes
+        kernels.predict(addresses, rows, self._missing_goes_left, *layout, out)
         return out
 
 

@@ -1,12 +1,15 @@
-"""Numba kernels for prediction, over float32 features stored one row a feature.
+"""Numba kernels for prediction, over float32 columns that are read where they lie.
 
 A tree is cut into cells of depth three. A cell is evaluated for a whole tile of rows by
 compare-and-select, with no branches, which the compiler vectorises. That visits every node, so
 trees with many cells are walked one level at a time instead.
 """
 
+from typing import Any
+
 import numpy as np
-from numba import njit
+from numba import carray, njit, types
+from numba.extending import intrinsic
 
 TILE = 512
 CELL_NODES = 7
@@ -142,11 +145,24 @@ def _add_curves(tile: np.ndarray, count: int, model: int, curves: tuple, total: 
             total[i] += weight * _factor(a[i], a0, a1, a2) * _factor(b[i], b0, b1, b2)
 
 
+def _address_as_pointer(typing: Any, address: Any) -> Any:
+    """Columns come as addresses, since Numba would compile a list of arrays in every process."""
+    pointer = types.CPointer(types.float32)
+
+    def cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(address), cast
+
+
+_floats_at: Any = intrinsic(_address_as_pointer)
+
+
 @compiled
 def predict(
-    features: np.ndarray,
+    addresses: np.ndarray,
     rows: np.ndarray,
-    slots: tuple,
+    missing_goes_left: np.ndarray,
     linear: tuple,
     curves: tuple,
     ensembles: tuple,
@@ -157,26 +173,25 @@ def predict(
     """Add each model's linear part, curves and trees to its row of `out`, for the ascending `rows`.
 
     Slot 0 of the tile holds the current model's linear part, an input of its curves and trees.
+    The other slots' columns start at `addresses`, and the caller vouches that they hold `rows`.
     """
-    column, missing_goes_left = slots
     first_term, term_slot, slope, if_missing = linear
     first_tree, scale = ensembles
-    tile = np.zeros((1 + len(column), TILE + 16), np.float32)  # padded against cache aliasing
+    tile = np.zeros((1 + len(addresses), TILE + 16), np.float32)  # padded against cache aliasing
     index, total = np.empty(TILE), np.empty(TILE, np.float32)
     for start in range(0, len(rows), TILE):
         count = min(TILE, len(rows) - start)
         here = rows[start : start + count]
         adjacent = here[-1] - here[0] == count - 1
-        for j in range(len(column)):
-            target = tile[1 + j]
+        for j in range(len(addresses)):
+            target, column = tile[1 + j], carray(_floats_at(addresses[j]), here[-1] + 1)
             if adjacent:
-                source = features[column[j], here[0] :]
+                source = column[here[0] :]
                 for i in range(count):
                     target[i] = source[i]
             else:
-                source = features[column[j]]
                 for i in range(count):
-                    target[i] = source[np.uint64(here[i])]
+                    target[i] = column[np.uint64(here[i])]
             if missing_goes_left[j]:
                 for i in range(count):
                     target[i] = target[i] if target[i] == target[i] else -np.inf

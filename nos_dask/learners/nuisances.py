@@ -14,7 +14,7 @@ from nos_dask.core.randomness import derive_seed
 from nos_dask.core.solver import logistic_regression
 from nos_dask.errors import ConvergenceError
 from nos_dask.learners.choice import Learner, choose_learners
-from nos_dask.learners.fitted import Bank, Fitted, predict
+from nos_dask.learners.fitted import Bank, Features, Fitted, predict
 from nos_dask.learners.regression import TAKES_A_MARGIN, fit_mean, fit_task
 from nos_dask.learners.training import Task, TrainingSet
 
@@ -43,7 +43,7 @@ class Nuisances:
     def __post_init__(self) -> None:
         self.bank = Bank(self.models)
 
-    def predict(self, features: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    def predict(self, features: Features, rows: np.ndarray | None = None) -> np.ndarray:
         fits = self.bank.predict(features, rows)
         for effect, treatment in zip(self.carried, fits[1:]):
             fits[0] += effect * treatment

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import dask
 import dask.system
+import numpy as np
 import pyarrow as pa
 from dask.callbacks import Callback
 from threadpoolctl import ThreadpoolController
@@ -194,7 +195,17 @@ class Reader:
         return [dask.delayed(_read_block)(shared, block) for block in inputs]
 
 
+@cache
+def _keep_freed_pages() -> None:
+    """Spare each batch the page faults of its temporary arrays, a quarter of a narrow pass.
+
+    glibc reuses freed blocks up to the largest that it has seen freed, within 32 MiB: mallopt(3).
+    """
+    np.empty(16 * 2**20, np.uint8)
+
+
 def _read_block(reader: Reader, block: Any) -> Any:
+    _keep_freed_pages()
     pieces = block.pieces if isinstance(block, Block) else block
     for pause in (*_BLOCK_RETRY_SECONDS, None):
         try:
