@@ -49,6 +49,26 @@ def test_trees_predict_as_xgboost_does(depth):
     assert np.array_equal(bank.predict(new, some)[0], expected[some])
 
 
+def test_loose_columns_predict_as_a_matrix_does_and_are_never_overrun():
+    x = features(1_500, 8, missing=0.1)
+    model = fitted("auto", x, np.nan_to_num(x[1] * x[2] + x[5]).astype(float))
+    bank, rows = Bank([model]), np.arange(1_500)
+    # Of another type, strided, and without the unused ones.
+    loose = {j: np.repeat(x[j].astype(float), 2)[::2] for j in model.used}
+    assert np.array_equal(bank.predict(loose, rows), bank.predict(x))
+    for outside in (rows + 1, rows - 1):
+        with pytest.raises(IndexError):
+            bank.predict(loose, outside)
+
+
+@pytest.mark.parametrize("bins", [1, 4, 64])
+def test_gbm_cuts_a_control_into_the_bins_asked_for(bins):
+    x = features(4_000, 2)
+    model = fitted({"name": "gbm", "bins": bins}, x, x[0].astype(float))
+    cuts = {v for trees in model.ensembles for v in trees.value[trees.column == 0]}
+    assert bins // 2 <= len(cuts) <= bins
+
+
 def as_recorded(record, x):
     """A nuisance's predictions from its record alone, as docs/records.md describes it."""
     record = json.loads(json.dumps(record))

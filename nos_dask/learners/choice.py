@@ -6,13 +6,21 @@ from typing import Any
 from nos_dask.errors import OptionError, suggest
 
 ROLES = ("y", "d", "z")
+MOST_BINS = 255  # with one more for the smallest value, a bin's number fits a byte
 SETTINGS: dict[str, dict[str, Any]] = {
     "auto": {"learning_rate": 0.2, "max_rounds": 5_000},
     "lasso": {},
-    "gbm": {"max_depth": 3, "learning_rate": 0.1, "max_rounds": 5_000, "min_leaf": 10},
+    "gbm": {
+        "max_depth": 3,
+        "learning_rate": 0.1,
+        "max_rounds": 5_000,
+        "min_leaf": 10,
+        "bins": MOST_BINS,
+    },
     "rf": {"trees": 100, "max_depth": 10, "min_leaf": 10, "feature_share": 1 / 3},
 }
 _LARGEST = {
+    "bins": MOST_BINS,
     "learning_rate": 1,
     "feature_share": 1,
     "max_depth": 24,

@@ -72,7 +72,9 @@ def fit_task(learner: Learner, data: TrainingSet, task: Task, seed: int) -> Addi
     if learner.name == "rf":
         trees = forest(data, task, start, seed, **learner.settings)
         return replace(plain, ensembles=(trees,), chosen="forest")
-    found = boost(data, data.binned(data.train), task, start, seed, patience=12, **learner.settings)
+    settings = dict(learner.settings)
+    binned = data.binned(data.train, settings.pop("bins"))
+    found = boost(data, binned, task, start, seed, patience=12, **settings)
     ensembles = () if found.trees is None else (found.trees,)
     return replace(plain, ensembles=ensembles, chosen="boosted", hit_cap=found.hit_cap)
 

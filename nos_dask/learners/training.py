@@ -9,6 +9,7 @@ import xgboost as xgb
 from scipy.special import expit
 
 from nos_dask.learners import kernels
+from nos_dask.learners.choice import MOST_BINS
 from nos_dask.learners.fitted import LINEAR_PART
 from nos_dask.learners.linear import LinearDesign
 
@@ -78,12 +79,12 @@ class TrainingSet:
         )
         return np.sum(np.array([sums.real, sums.imag]) ** 2 / counts, axis=2)
 
-    def binned(self, rows: slice) -> "Binned":
+    def binned(self, rows: slice, bins: int = MOST_BINS) -> "Binned":
         """Every feature, binned once for all the nuisances that this thread fits."""
-        made = vars(self._local)
-        if str(rows) not in made:
-            made[str(rows)] = Binned(self, np.arange(len(self.features)), rows)
-        return made[str(rows)]
+        made, key = vars(self._local), f"{rows} {bins}"
+        if key not in made:
+            made[key] = Binned(self, np.arange(len(self.features)), rows, most_bins=bins)
+        return made[key]
 
 
 class Binned:
@@ -95,6 +96,7 @@ class Binned:
         inputs: np.ndarray,
         rows: slice,
         linear_part: np.ndarray | None = None,
+        most_bins: int = MOST_BINS,
     ) -> None:
         self.inputs, self.rows, values = inputs, rows, data.features
         if linear_part is not None:
@@ -102,7 +104,7 @@ class Binned:
             values = np.vstack([values[inputs], linear_part.astype(np.float32)])
         elif len(inputs) < len(values):
             values = values[inputs]
-        self.bins = int(np.clip(values.shape[1] // 20, 24, 255))
+        self.bins = min(max(values.shape[1] // 20, 24), most_bins)
         # Cosine spacing narrows the outer bins. With equal counts, the error of a steep tail
         # would stay in both nuisances however large the pilot grew, and bias the estimate.
         positions = (1 - np.cos(np.linspace(0, np.pi, self.bins))) / 2
