@@ -6,6 +6,7 @@ import numpy as np
 
 from nos_dask.core.draws import Sample
 from nos_dask.core.moments import Moments, add_cells, cells_of, meat
+from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import solve, solve_rows
 from nos_dask.errors import ConvergenceError
 
@@ -151,11 +152,22 @@ def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
     shift *= evidence.multiple + pilot_share
     independent = meat(moments, [s.influence for s in solutions], clustered=False)
     pooled = np.mean(shift**2 / independent.diagonal())
-    relative_e = evidence.gap[0] / overall.sums[overall.index[0, 0]]
-    relative_w = np.mean(evidence.gap[1:] / overall.times_w[-overall.k :].diagonal())
-    chance = min(relative_e, relative_w) / (evidence.reduction - 1)
+    chance = smaller_relative_error(evidence.gap, overall, evidence.reduction)
     chance *= overall.rows / evidence.training_rows
     return np.outer(shift, shift) / 2 + (pooled / 2 + chance) * independent
+
+
+def gap_between(main: Residuals, reduced: Residuals, theta: np.ndarray) -> np.ndarray:
+    """Sums of squares of what training on fewer rows changes in e, and in each w."""
+    errors = reduced.error_and_slope(theta)[0] - main.error_and_slope(theta)[0]
+    return np.vstack([errors, reduced.w - main.w]) ** 2 @ main.row_weight
+
+
+def smaller_relative_error(gap: np.ndarray, moments: Moments, reduction: int) -> float:
+    """The main nuisances' squared error in e or in w, as a share of that residual's variance."""
+    relative_e = gap[0] / moments.sums[moments.index[0, 0]]
+    relative_w = np.mean(gap[1:] / moments.times_w[-moments.k :].diagonal())
+    return float(min(relative_e, relative_w) / (reduction - 1))
 
 
 def score_shift(moments: Moments, reduced: Moments, theta: np.ndarray) -> np.ndarray:

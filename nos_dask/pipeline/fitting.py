@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import dask
 import numpy as np
 
-from nos_dask.core.estimate import shift_multiple
+from nos_dask.core.estimate import gap_between, shift_multiple, smaller_relative_error
 from nos_dask.core.moments import Moments, cells_of
 from nos_dask.core.randomness import derive_seed
 from nos_dask.core.scores import Residuals
@@ -30,9 +30,7 @@ _ENOUGH_OF_A_RARE_VALUE = 400
 class Fits:
     encoder: Encoder
     main: list[CrossFit]  # one for each repeated split
-    reduced: (
-        CrossFit | None
-    )  # trained on `reduction` times fewer rows, to measure the nuisances' bias
+    reduced: CrossFit | None  # trained on `reduction` times fewer rows, to measure the bias
     reduction: int
     folds_by_cluster: bool
     rows: int = 0
@@ -175,13 +173,13 @@ def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.nd
     assert fits.reduced is not None and fits.centres is not None
     main, reduced = (fits.residuals(fit, probe) for fit in (fits.main[0], fits.reduced))
     theta, count = fits.centres[0], len(probe)
-    bread = solve(Moments.of(main, theta, meat=False)).bread * count
+    moments = Moments.of(main, theta, meat=False)
+    bread = solve(moments).bread * count
     errors = [rows.error_and_slope(theta)[0] for rows in (main, reduced)]
     own, other = (bread @ (r.w * e * r.row_weight) for r, e in zip((main, reduced), errors))
     shift, noise = (other - own).mean(axis=1), (other - own).var(axis=1) / count
-    relative_e = np.mean((errors[1] - errors[0]) ** 2) / np.mean(errors[0] ** 2)
-    relative_w = np.mean(np.mean((reduced.w - main.w) ** 2, axis=1) / np.mean(main.w**2, axis=1))
+    relative = smaller_relative_error(gap_between(main, reduced, theta), moments, fits.reduction)
     per_row = own.var(axis=1)
-    chance = min(relative_e, relative_w) / (fits.reduction - 1) * per_row / fits.rows
+    chance = relative * per_row / fits.rows
     clear, likely = (fits.multiple**2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1))
     return clear + chance, likely + chance, per_row

@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from nos_dask.core.criteria import ScoreRule
 from nos_dask.core.draws import Candidates, Draw, Sample
-from nos_dask.core.estimate import Evidence
+from nos_dask.core.estimate import Evidence, gap_between
 from nos_dask.core.moments import Moments, add_cells, add_optional, tally
 from nos_dask.core.quality import FitSums
-from nos_dask.core.scores import Residuals
 from nos_dask.data.encoding import Encoded
 from nos_dask.data.source import Batch, Layout
 from nos_dask.data.storage import Location
@@ -81,7 +80,7 @@ class Scorer:
         main, reduced, gap = repeats[0], [], None
         if self.reduced:
             other = fits.residuals(self.reduced, data).take(scored)
-            reduced, gap = tally(other, centres, meat=False), _gap(main, other, centres[0])
+            reduced, gap = tally(other, centres, meat=False), gap_between(main, other, centres[0])
         drawable, rows = replace(main, cluster=None), data.rows[scored]
         candidates = [
             Candidates.of(draw, rows, rule.scores(main), drawable)
@@ -91,11 +90,6 @@ class Scorer:
         targets = data.targets if isinstance(scored, slice) else data.targets.take(scored, axis=1)
         quality = FitSums.of(main, targets, means, centres[0])
         return Totals([tally(own, centres) for own in repeats], reduced, gap, candidates, quality)
-
-
-def _gap(main: Residuals, other: Residuals, theta: np.ndarray) -> np.ndarray:
-    errors = other.error_and_slope(theta)[0] - main.error_and_slope(theta)[0]
-    return np.vstack([errors, other.w - main.w]) ** 2 @ main.row_weight
 
 
 @dataclass(frozen=True)
