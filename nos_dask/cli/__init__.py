@@ -1,5 +1,7 @@
 """The `nos-dask` command. Commands import what they need when run, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Any
@@ -30,6 +32,10 @@ class _OneLineErrors(click.Group):
 @click.version_option(__version__, prog_name="nos-dask")
 def main() -> None:
     """Treatment effects with machine-learned controls on very large tables."""
+    # Collecting garbage among the libraries' many objects, as they load and at exit, would take
+    # a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("nos_dask")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.handlers[0].setFormatter(logging.Formatter("... %(message)s"))
