@@ -7,7 +7,7 @@ from prefect.blocks.system import Secret
 
 from nos_dask.api import files
 from nos_dask.api.analysis import Request, prepare, variations_of
-from nos_dask.api.records import new_record_path
+from nos_dask.api.records import new_record_path, outcome
 from nos_dask.errors import OptionError
 from nos_dask.flows.artifacts import publish, publish_result
 from nos_dask.flows.parameters import options_flow
@@ -60,7 +60,7 @@ def analysis(options: dict[str, Any]) -> dict[str, Any]:
         "write artifacts", "", lambda: result.save(path, probabilities=outputs.store_probabilities)
     )
     publish_result(result, where)
-    return {"text": str(result), "json": result.to_dict(), "where": where, "stages": runner.states}
+    return outcome(result, where) | {"stages": runner.states}
 
 
 @options_flow(Data, Variations, Analysis, Execution, Caching)
@@ -79,7 +79,7 @@ def compare(options: dict[str, Any]) -> dict[str, Any]:
         where,
         {"Intervals": data_url(comparison.plot())},
     )
-    return {"text": str(comparison), "json": comparison.to_dict(), "where": where}
+    return outcome(comparison, where)
 
 
 @options_flow(Study, Execution)

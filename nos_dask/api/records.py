@@ -1,7 +1,8 @@
-"""Where a run from the command line or a deployment leaves its record."""
+"""Where a run from the command line or a deployment leaves its record, and what it prints."""
 
 import os
 from datetime import UTC, datetime
+from typing import Any
 
 from nos_dask.data.storage import Location, refuse_existing
 
@@ -12,3 +13,8 @@ def new_record_path(out: str | None) -> str:
     path = (out or "runs/{time}").replace("{time}", stamp)
     refuse_existing(Location(path))
     return path
+
+
+def outcome(found: Any, where: str) -> dict[str, Any]:
+    """A result or a comparison, as a flow returns it and the command line prints it."""
+    return {"text": str(found), "json": found.to_dict(), "where": where}

@@ -17,11 +17,11 @@ def _through_flow(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
     return server.run_here(getattr(definitions, name), parameters)
 
 
-def _show(outcome: dict[str, Any], as_json: bool) -> None:
+def _show(shown: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(outcome["json"]))
+        click.echo(json.dumps(shown["json"]))
     else:
-        click.echo(f"{outcome['text']}\n\nWritten to {outcome['where']}")
+        click.echo(f"{shown['text']}\n\nWritten to {shown['where']}")
 
 
 def _request(data: str, options: dict[str, Any], variations: Any, direct: bool, quiet: bool) -> Any:
@@ -51,7 +51,7 @@ def _request(data: str, options: dict[str, Any], variations: Any, direct: bool, 
 @as_json
 def run(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
     """Estimate effects on DATA: a catalog name, a path or a URL."""
-    from nos_dask.api.records import new_record_path
+    from nos_dask.api.records import new_record_path, outcome
 
     options = given(typed)
     outputs = take(Outputs, options)
@@ -61,7 +61,7 @@ def run(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
         return _show(_through_flow("analysis", {"data": data} | given(typed)), as_json)
     (result,) = request.run()
     where = result.save(path, probabilities=outputs.store_probabilities)
-    _show({"text": str(result), "json": result.to_dict(), "where": where}, as_json)
+    _show(outcome(result, where), as_json)
 
 
 @click.command()
@@ -72,7 +72,7 @@ def run(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
 def compare(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
     """Run one analysis across learners, criteria and seeds."""
     from nos_dask.api.analysis import variations_of
-    from nos_dask.api.records import new_record_path
+    from nos_dask.api.records import new_record_path, outcome
     from nos_dask.results.comparison import Comparison
 
     options = given(typed)
@@ -83,7 +83,7 @@ def compare(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
     if not direct:
         return _show(_through_flow("compare", {"data": data} | given(typed)), as_json)
     found = Comparison.of(request.specs, request.run())
-    _show({"text": str(found), "json": found.to_dict(), "where": found.save(path)}, as_json)
+    _show(outcome(found, found.save(path)), as_json)
 
 
 @click.command()
