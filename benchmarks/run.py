@@ -23,11 +23,11 @@ SUITE = {
         targets.against_peers,
         targets.memory,
         targets.scale,
+        targets.merges,
         targets.workers,
         targets.small_files,
         targets.overhead,
         wide.features,
-        wide.interfaces,
     )
 }
 

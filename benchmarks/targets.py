@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from nos_dask.learners.choice import choose_learners
 from nos_dask.learners.fitted import Additive, Bank, Trees
 from nos_dask.learners.regression import fit_mean
 from nos_dask.learners.training import TrainingSet
-from nos_dask.pipeline.engine import one_blas_thread
+from nos_dask.pipeline.engine import Reader, one_blas_thread
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import servers  # the tests' helpers for starting real servers
@@ -190,10 +191,11 @@ def against_peers(bench: Bench) -> dict:
         "paper's setting": PAPER,
         "default": {},
         "scan": {"method": "scan"},
-        "full": {"method": "full", "learner": {"name": "gbm", "max_rounds": 100}},
+        "full": {"method": "full", "learner": {"name": "gbm", "max_rounds": 100, "bins": 64}},
+        "full, auto": {"method": "full"},
     }
     for name, options in jobs.items():
-        seeds = range(1 if name == "full" else bench.repeats)
+        seeds = range(1 if "full" in name else bench.repeats)
         runs = [timed(partial(nos.fit, path, **ROLES, **options, seed=seed)) for seed in seeds]
         own = pd.DataFrame(figures(seconds, r.coef, r.se) for seconds, r in runs).median().to_dict()
         found[f"ours, {name}"] = own | {"peer / ours": peer_seconds / own["seconds"]}
@@ -211,10 +213,22 @@ def scale(bench: Bench) -> dict:
     """30 columns, with the same r0 throughout, under a cap of 2 GB."""
     found = {}
     for n in (10**6, 10**7, 10**8):
-        own = in_a_new_process(bench.table(n, 25), 2, **ROLES, method="scan", r0=40_000, seed=1)
+        fit = partial(in_a_new_process, bench.table(n, 25), 2, **ROLES, method="scan", r0=40_000)
+        own = pd.DataFrame(fit(seed=1) for _ in range(bench.repeats)).median().to_dict()
         found[f"n = {n:.0e}"] = own | {
             "ns a row in both reads": (own["draw pilot"] + own["sample"]) / n * 1e9
         }
+    return found
+
+
+def merges(bench: Bench) -> dict:
+    """The second read's tasks at n = 1e7, and what one of them hands on to be merged."""
+    found = {}
+    for method in ("scan", "optimal"):
+        result = nos.fit(bench.table(10**7, 25), **ROLES, method=method, r0=10_000, seed=1)
+        location, layout, scorer, _ = result.origin.scores.args
+        (task,) = Reader(location, layout.schema, scorer).tasks(layout.blocks[:1])
+        found[method] = {"blocks": len(layout.blocks), "bytes": len(pickle.dumps(task.compute()))}
     return found
 
 
@@ -239,9 +253,8 @@ def small_files(bench: Bench) -> dict:
     stages = nos.fit(path, **ROLES, **PAPER, seed=1).provenance["seconds"]
     listing = timed(partial(prepare, path, ROLES))[0]
     reading = stages["draw pilot"] + stages["sample"]
-    return {
-        "10,000 files": {"listing and footers": listing + stages["load"], "both reads": reading}
-    }
+    seconds = {"listing and footers": listing + stages["load"], "both reads": reading}
+    return {"10,000 files": seconds | {"one decode": timed(partial(decode, str(path)))[0]}}
 
 
 def overhead(bench: Bench) -> dict:
