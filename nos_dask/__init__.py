@@ -15,10 +15,19 @@ from nos_dask.errors import (
     StorageError,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-# Imported on first use, so that `nos-dask --help` does not wait for the numerical stack.
-_FROM_API = ("Result", "compare", "convert", "diff", "fit", "load", "simulate", "verify")
+# Imported on first use, so that neither `--help` nor reading a record waits for the learners.
+_HOMES = {
+    "Result": "results.result",
+    "compare": "api.analysis",
+    "convert": "api.files",
+    "diff": "api.audit",
+    "fit": "api.analysis",
+    "load": "results.record",
+    "simulate": "api.files",
+    "verify": "api.audit",
+}
 
 __all__ = [
     "ClusterError",
@@ -31,12 +40,12 @@ __all__ = [
     "RecordError",
     "StorageError",
 ]
-__all__ += _FROM_API
+__all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
-    if name in _FROM_API:
-        return getattr(import_module("nos_dask.api"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"nos_dask.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'nos_dask' has no attribute {name!r}")
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nos_dask.api.analysis import prepare
 from nos_dask.core.estimate import Estimates, estimate
 from nos_dask.data.storage import Location
 from nos_dask.errors import RecordError
@@ -59,6 +58,8 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     held = ["The checksums match.", "The estimates follow from the recorded residuals and sums."]
     if data is None:
         return held
+
+    from nos_dask.api.analysis import prepare  # the learners take long to import
 
     was = recorded.provenance
     if "learner" not in options and "'estimator'" in repr(was["options"]["learner"]):
