@@ -87,8 +87,10 @@ class Analysis(Options):
     target_se: float | None = Field(
         default=None, gt=0, description="Largest standard error to accept."
     )
-    variance: Literal["total", "paper"] = Field(
-        default="total", description="total includes the pilot's share; paper leaves it out."
+    variance: Literal["total", "paper"] | None = Field(
+        default=None,
+        description="total allows for the nuisances' error, and is the default unless method full "
+        "is named; paper leaves that out.",
     )
     include_pilot: bool = Field(default=False, description="Let step two draw pilot rows too.")
     folds: int = Field(default=2, ge=2, le=20, description="Cross-fitting folds.")
@@ -213,7 +215,8 @@ class Study(Options):
     """Monte Carlo studies. Those named together share their data and fits."""
 
     name: Names = Field(
-        min_length=1, description="table-1, table-3, table-s1 to -s10, allocation, defaults, scan."
+        min_length=1,
+        description="table-1, table-3, table-s1 to -s10, allocation, defaults, small, scan.",
     )
     replications: int = Field(
         default=200, ge=2, le=100_000, description="Replications of each design."

@@ -73,6 +73,15 @@ def test_the_first_format_still_opens():
     assert "Effects by g" in result.report()
 
 
+@pytest.mark.parametrize("method", [None, "full"])
+def test_a_first_release_record_of_full_still_replays(method):
+    """That release gave full no allowance, though its records name the variance total."""
+    result = nos.fit(table(2_000), **ROLES, method=method, variance="paper", seed=1)
+    result.provenance["options"]["variance"] = "total"
+    assert nos.load(result.save("run")).provenance["options"]["variance"] == "total"
+    assert nos.verify("run", table(2_000))[-1] == "The replay agrees."
+
+
 def test_a_record_holds_no_raw_values(saved):
     content = b"".join(path.read_bytes() for path in Path("run").iterdir())
     row = table().iloc[saved.sample.index[0]]

@@ -70,7 +70,7 @@ def test_sensitivity_is_doublemls():
     theirs = model.sensitivity_analysis(
         cf_y=0.05, cf_d=0.1, rho=0.8, null_hypothesis=0.5
     ).sensitivity_params
-    ours = nos.fit(data, y="y", d="d1", x=X, learner=learner, seed=4).sensitivity(
+    ours = nos.fit(data, y="y", d="d1", x=X, learner=learner, method="full", seed=4).sensitivity(
         0.05, 0.1, 0.8, null=0.5
     )
     # DoubleML divides the score by a negative Jacobian before it adds the bias term's influence,

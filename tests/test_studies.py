@@ -1,5 +1,6 @@
 """Designs, studies, default sizes, and quick versions of the coverage studies in docs/."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,33 @@ def test_small_tables_get_full_and_say_so():
     assert (result.method, result.training_rows, result.r0) == ("full", 8_000, None)
     assert "too small for subsampling to pay" in str(result)
     assert nos.fit(table(60_000), **ROLES, where="x0 > 1", seed=1).method == "full"
+
+
+def test_a_small_tables_default_covers_where_classical_dml_does_not():
+    variants = Variant("default", 0, {}), Variant("classical", 0, {"method": "full"})
+    found = measured([Case("plm-hard", 5_000, 10, variants)], 8).droplevel([0, 2])
+    assert found.loc["classical", "ACP"] < 0.3
+    assert found.loc["default", "ACP"] == 1
+    assert found.loc["default", "bias"] == pytest.approx(found.loc["classical", "bias"])
+
+
+def test_full_by_name_takes_the_allowance_on_request():
+    data, options = DESIGNS["plm-hard"], {"learner": "gbm", "seed": 1}
+    fit = partial(nos.fit, data.generate(Simulation(q=10), 0, 3_000).columns(), **data.roles)
+    assert_same(fit(**options), fit(**options, method="full", variance="total"))
+    assert_same(fit(**options, variance="paper"), fit(**options, method="full"))
+    assert "raise folds" in fit(**options).advice
+
+
+@pytest.mark.parametrize(("rows", "events"), [(60, None), (100, None), (3_000, 40), (3_000, 150)])
+def test_the_allowance_gives_way_where_too_few_rows_vary(rows, events):
+    data, model = table(rows), "logistic" if events else "plm"
+    if events:
+        data["y"] = np.arange(rows) % (rows // events) == 0
+    result = nos.fit(data, **ROLES, model=model, seed=1)
+    too_few = (events or rows) < 80
+    assert ("the intervals leave it out" in str(result)) == too_few
+    assert (result.shares["pilot"] == 0).all() == too_few
 
 
 def test_full_trains_within_its_budget_and_allows_for_that():

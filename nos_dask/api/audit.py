@@ -67,7 +67,9 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
             "this run used a scikit-learn estimator: pass it to nos.verify as learner"
         )
     learner = {"learner": options.pop("learner")} if "learner" in options else {}
-    (replayed,) = prepare(data, options, [was["options"] | learner]).run()
+    # The evidence tells whether there was an allowance; 0.1.0 wrote "total" for full without one.
+    variance = {} if recorded.evidence.reduced else {"variance": "paper"}
+    (replayed,) = prepare(data, options, [was["options"] | learner | variance]).run()
     now = replayed.provenance["data"]
     same_listing = now["fingerprint"] == was["data"]["fingerprint"]
     if not _agree(recorded.estimates, replayed.estimates) or recorded.n != replayed.n:

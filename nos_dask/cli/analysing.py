@@ -93,7 +93,7 @@ def compare(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
 def study(direct: bool, **typed: Any) -> None:
     """Run or resume Monte Carlo studies.
 
-    NAME is table-1, table-3, table-s1 to table-s10, allocation, defaults or scan.
+    NAME is table-1, table-3, table-s1 to table-s10, allocation, defaults, small or scan.
     """
     from nos_dask.simulation.study import cases_of, run_study
     from nos_dask.simulation.summary import describe_studies

@@ -117,7 +117,8 @@ def analyse(
         fits = stages.run("fit nuisances", fit_key, fit, engine, roles, census, pilot, learning)
         step_key = digest("probabilities", fit_key, spec.model_dump(include=_DRAW_OPTIONS))
         step = stages.run("compute probabilities", step_key, design_step_two, spec, census, fits)
-        return _Plan(spec, fits, step, step_key, digest(fit_key, spec.include_pilot, spec.variance))
+        job = digest(fit_key, spec.include_pilot, spec.variance == "paper")
+        return _Plan(spec, fits, step, step_key, job)
 
     plans = list(map(plan, specs, seeds, gathered))
     stages.done[key] = pilots = None  # the pass has no use for the pilot's raw rows
@@ -143,7 +144,7 @@ def analyse(
 def _scorer(plan: _Plan, plans: list[_Plan]) -> Scorer:
     sharing = (other for other in plans if other.job == plan.job)
     draws = {own.step_key: (own.step.rule, own.step.draw) for own in sharing if own.step.draw}
-    allowance = plan.spec.variance == "total"
+    allowance = plan.spec.variance != "paper"
     return Scorer(plan.fits, draws, include_pilot=plan.spec.include_pilot, allowance=allowance)
 
 

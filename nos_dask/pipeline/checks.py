@@ -18,13 +18,6 @@ _FEWEST_EVENTS = 20
 _SEPARATED = 0.1  # out-of-fold log loss, as a share of a constant's
 
 
-def rarest_value(data: Encoded) -> int:
-    """The fewest training rows at which some target departs from its commonest value."""
-    rows = data.targets[:, :100_000]
-    differing = np.count_nonzero(rows != np.median(rows, axis=1, keepdims=True), axis=1)
-    return int(differing.min() * len(data) / rows.shape[1])
-
-
 def refuse_unidentified(data: Encoded, encoder: Encoder) -> None:
     roles, values = encoder.roles, data.targets
     identification.refuse_constant(values, roles.labels, f"among the {len(data):,} training rows")

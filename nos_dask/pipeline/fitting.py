@@ -20,7 +20,7 @@ from nos_dask.pipeline import checks
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.pilot import Census, Pilot
 from nos_dask.pipeline.sizes import Learning
-from nos_dask.pipeline.splits import FEW_UNSEEN, split_rows, unseen_share
+from nos_dask.pipeline.splits import FEW_UNSEEN, rarest_value, split_rows, unseen_share
 
 _PROBE_ROWS = 30_000
 _ENOUGH_OF_A_RARE_VALUE = 400
@@ -74,13 +74,13 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         head = pilot.head(rows)
         encoder = Encoder.fit(head.table, roles, groups)
         data = encoder.encode(head.table, head.rows)
-        rarest = checks.rarest_value(data)
+        rarest = rarest_value(data)
         if rarest < _ENOUGH_OF_A_RARE_VALUE and rows < training.most_rows:
             rows = training.grown(rows)
             continue
         largest_key = float(head.keys[-1])
         del head
-        fits = _fit_on(engine, encoder, data, learning, whole=rows == census.usable)
+        fits = _fit_on(engine, encoder, data, learning)
         fits = replace(fits, rows=rows, largest_key=largest_key)
         if training.most_rows < 1.5 * rows or fits.reduced is None:
             return fits
@@ -109,12 +109,10 @@ def _train(trainer: _Trainer, positions: np.ndarray, name: str, threads: int) ->
     )
 
 
-def _fit_on(
-    engine: Engine, encoder: Encoder, data: Encoded, learning: Learning, whole: bool
-) -> Fits:
+def _fit_on(engine: Engine, encoder: Encoder, data: Encoded, learning: Learning) -> Fits:
     roles, seed = encoder.roles, learning.seed
     checks.refuse_unidentified(data, encoder)
-    splits = split_rows(data, encoder, learning, whole=whole)
+    splits = split_rows(data, encoder, learning)
     targets = Targets(roles.logistic, roles.labels, len(roles.d), learning.learners)
     trainer = dask.delayed(_Trainer(data, encoder.levels, targets, seed), traverse=False)
     threads = engine.threads_each(sum(map(len, splits.every)))

@@ -93,7 +93,10 @@ def check_sizes(spec: Analysis, rows: int, what: str = "rows") -> None:
 
 def plan_learning(spec: Analysis, seed: int, usable: int, gathered: int) -> Learning:
     training = _plan_training(spec, usable, gathered)
-    allowance = spec.variance == "total" or training.most_rows > training.rows
+    # Asked for by name, and trained on every row, full is classical DML with its usual variance.
+    classical = spec.method == "full" and training.rows == usable
+    variance = spec.variance or ("paper" if classical else "total")
+    allowance = variance == "total" or training.most_rows > training.rows
     return Learning(
         training, choose_learners(spec.learner), spec.folds, spec.repeats, seed, allowance
     )

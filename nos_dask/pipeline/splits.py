@@ -12,6 +12,11 @@ from nos_dask.pipeline.sizes import Learning
 FEW_UNSEEN = 0.02
 _SMALL_PILOT = 4_000
 _FEWEST_TRAINING_ROWS = 10
+_FEWEST_TO_LEARN_FROM = 20
+_NO_ALLOWANCE = (
+    "Too few rows vary in some outcome, treatment or instrument to measure the nuisances' error, "
+    "so the intervals leave it out."
+)
 
 Split = list[np.ndarray]  # for each fit, the positions of its training rows
 
@@ -30,8 +35,7 @@ class Splits:
         return [*self.main, *(split for split in (self.halves, self.reduced) if split)]
 
 
-def split_rows(data: Encoded, encoder: Encoder, learning: Learning, *, whole: bool) -> Splits:
-    """`whole` says that the training rows are the whole table, which needs no allowance."""
+def split_rows(data: Encoded, encoder: Encoder, learning: Learning) -> Splits:
     seed, folds = learning.seed, learning.folds
     by_cluster, remarks = _folds_can_follow_clusters(data, encoder, seed, folds)
     units = data.units if by_cluster else data.rows
@@ -49,7 +53,14 @@ def split_rows(data: Encoded, encoder: Encoder, learning: Learning, *, whole: bo
     reduction, reduced = 4 if small else 8, None
     while reduction > 2 and unseen_share(data, encoder.levels, len(data) // reduction) > FEW_UNSEEN:
         reduction //= 2
-    if not whole and (learning.allowance or not (crossed or small)):
+    wanted = learning.allowance or not (crossed or small)
+    if wanted and learning.training.full:  # a pilot grows until it has enough; a table cannot
+        informative = rarest_value(data) * len(main[0][0]) // len(data)
+        while reduction > 2 and informative < reduction * _FEWEST_TO_LEARN_FROM:
+            reduction //= 2
+        if informative < reduction * _FEWEST_TO_LEARN_FROM:
+            wanted, remarks = False, (*remarks, _NO_ALLOWANCE)
+    if wanted:
         # Four fits where the rows allow, since the shift of one or two is too often small by luck.
         each, size = -(-min(4, reduction) // folds), len(main[0][0]) // reduction
         reduced = [
@@ -61,6 +72,13 @@ def split_rows(data: Encoded, encoder: Encoder, learning: Learning, *, whole: bo
     if min(len(part) for split in splits.every for part in split) < _FEWEST_TRAINING_ROWS:
         raise OptionError(f"{len(data)} training rows are too few to split into {folds} folds")
     return splits
+
+
+def rarest_value(data: Encoded) -> int:
+    """The fewest training rows at which some target departs from its commonest value."""
+    rows = data.targets[:, :100_000]
+    differing = np.count_nonzero(rows != np.median(rows, axis=1, keepdims=True), axis=1)
+    return int(differing.min() * len(data) / rows.shape[1])
 
 
 def unseen_share(data: Encoded, levels: np.ndarray, rows: int | None = None) -> float:

@@ -18,6 +18,8 @@ _ADVICE = {
     "sampling": "Most of the uncertainty comes from the draw: raise r, or use method scan.",
     "data": "Most of the uncertainty comes from the table itself: only more data would help.",
     "pilot": "Most of the uncertainty comes from the pilot: raise r0, or memory for method full.",
+    "nuisances": "Most of the uncertainty comes from the nuisances' error: raise folds, or get "
+    "more data.",
 }
 
 
@@ -65,7 +67,8 @@ class Result(Effects):
 
     @property
     def advice(self) -> str:
-        return _ADVICE[str(self.shares.mean().idxmax())]
+        cause = str(self.shares.mean().idxmax())
+        return _ADVICE["nuisances" if cause == "pilot" and self.training_rows == self.n else cause]
 
     @property
     def nuisances(self) -> pd.DataFrame:

@@ -91,9 +91,22 @@ def cases_named(name: str, learners: list[Any], n: int | None, q: int | None) ->
         return [
             _defaults(design, n or 150_000, q or 10, (1_000, 10_000, 100_000)) for design in DESIGNS
         ]
+    if name == "small":  # where the default is full
+        return [
+            Case(design, rows, q or 10, (Variant("default", rows, {}),))
+            for design in DESIGNS
+            for rows in ([n] if n else [2_000, 20_000])
+        ]
     if name == "scan":
         return [_defaults("plm-b", n or 1_000_000, q or 200, ())]
-    known = [*(f"table-{key}" for key in _TABLES), "table-s9", "allocation", "defaults", "scan"]
+    known = [
+        *(f"table-{key}" for key in _TABLES),
+        "table-s9",
+        "allocation",
+        "defaults",
+        "small",
+        "scan",
+    ]
     raise OptionError(f"unknown study {name!r}{suggest(name, known) or '; see `study --help`'}")
 
 
