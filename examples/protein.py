@@ -53,8 +53,10 @@ def table(folder: Path, seeds: int = 20) -> pd.DataFrame:
         found = nos.compare(data, criteria=["A", "L", "uniform"], seeds=range(seeds), **options)
         runs = found.table.groupby(["criterion", "treatment"])
         parts[r, variance] = runs[["coef", "se"]].mean().assign(spread=runs["coef"].std())
-    full = nos.fit(data, **ROLES, learner="gbm", method="full", seed=0)
-    parts["all", "paper"] = pd.concat({"full": full.summary[["coef", "se"]]})
+    for rounds in (100, 5_000):  # the estimate depends on how closely the controls are fitted
+        learner = {"name": "gbm", "max_rounds": rounds}
+        full = nos.fit(data, **ROLES, learner=learner, method="full", seed=0)
+        parts[f"{rounds} rounds", "paper"] = pd.concat({"full": full.summary[["coef", "se"]]})
     return pd.concat(parts, names=["r", "variance", "criterion", "treatment"])
 
 
