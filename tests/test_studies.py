@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from support import ROLES, THETA, assert_recovers, assert_same, cli, table
 
 import nos_dask as nos
@@ -137,6 +138,18 @@ def test_the_allowance_gives_way_where_too_few_rows_vary(rows, events):
     too_few = (events or rows) < 80
     assert ("the intervals leave it out" in str(result)) == too_few
     assert (result.shares["pilot"] == 0).all() == too_few
+
+
+@pytest.mark.parametrize("learner", ["gbm", {"d": LogisticRegression()}])
+def test_reduced_fits_survive_a_cell_that_is_empty_in_their_rows(learner):
+    """Of 200 treated rows, eight have no event, so a reduced fit may see none of them."""
+    rng = np.random.default_rng(0)
+    d = np.arange(5_000) < 200
+    y = np.where(d, np.arange(5_000) >= 8, rng.random(5_000) < 0.5)
+    data = pd.DataFrame({"y": y, "d": d, "x": rng.normal(size=5_000)})
+    result = nos.fit(data, y="y", d="d", x="x", model="logistic", learner=learner, seed=1)
+    assert result.shares["pilot"].item() > 0
+    assert_recovers(result, np.log(192 / 8), 1.5)
 
 
 def test_full_trains_within_its_budget_and_allows_for_that():

@@ -103,7 +103,11 @@ def _g_of_log_odds(
         model = fit_task(learner, data, Task(y, theta @ (d - centre[:, None])), seed)
         return replace(model, offset=model.offset - float(theta @ centre)), theta
 
-    model, theta = fit_g(logistic_regression(design, y, data.weight)[: len(v)])
+    try:
+        first = logistic_regression(design, y, data.weight)[: len(v)]
+    except ConvergenceError:  # a few rows may be separated where the table is not
+        first = np.zeros(len(v))
+    model, theta = fit_g(first)
     t = predict(model, data.features) + theta @ (d - v)
     try:  # leaving t out shrank the first theta toward zero
         return fit_g(

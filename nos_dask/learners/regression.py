@@ -49,11 +49,11 @@ def fit_mean(
 def _fit_mean(
     learner: Learner, data: TrainingSet, target: np.ndarray, seed: int, label: str
 ) -> Fitted:
-    if learner.estimator is not None:
-        return fit_external(learner.estimator, data, target, seed, label)
     mean, spread = float(target.mean()), float(target.std())
     if target.min() == target.max():
         return Additive(offset=mean)
+    if learner.estimator is not None:
+        return fit_external(learner.estimator, data, target, seed, label)
     # Standardised and rounded, the target is the same in whatever units it came.
     task = Task(((target - mean) / spread).astype(np.float32).astype(float))
     model = fit_task(learner, data, task, seed)
