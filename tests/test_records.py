@@ -82,6 +82,14 @@ def test_a_first_release_record_of_full_still_replays(method):
     assert nos.verify("run", table(2_000))[-1] == "The replay agrees."
 
 
+def test_a_record_replays_under_the_multiple_that_it_was_made_with(monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("nos_dask.pipeline.solving.with_slower_rate_if_noisy", lambda e: e)
+        result = nos.fit(table(), **QUICK | {"r0": 2_000})
+    assert nos.fit(table(), **QUICK | {"r0": 2_000}).evidence.multiple > result.evidence.multiple
+    assert nos.verify(result.save("run"), table())[-1] == "The replay agrees."
+
+
 def test_a_record_holds_no_raw_values(saved):
     content = b"".join(path.read_bytes() for path in Path("run").iterdir())
     row = table().iloc[saved.sample.index[0]]

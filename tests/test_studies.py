@@ -106,6 +106,15 @@ def test_the_papers_variance_misses_what_the_allowance_catches():
     assert found["total"] >= 7 / 8
 
 
+def test_the_allowance_takes_the_slower_rate_for_a_noisy_outcome_alone():
+    def multiple(name):
+        data = DESIGNS[name].generate(Simulation(q=10), 0, 60_000).columns()
+        return nos.fit(data, **DESIGNS[name].roles, r0=8_000, seed=1).evidence.multiple
+
+    assert multiple("plm-hard") == pytest.approx(1 / (8**0.5 - 1))
+    assert multiple("plm-a") == multiple("logistic-hard") == pytest.approx(1 / (8**0.4 - 1))
+
+
 def test_small_tables_get_full_and_say_so():
     result = nos.fit(table(), **ROLES, seed=1)
     assert (result.method, result.training_rows, result.r0) == ("full", 8_000, None)

@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,9 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     (replayed,) = prepare(data, options, [was["options"] | learner | variance]).run()
     now = replayed.provenance["data"]
     same_listing = now["fingerprint"] == was["data"]["fingerprint"]
-    if not _agree(recorded.estimates, replayed.estimates) or recorded.n != replayed.n:
+    # Under the record's own multiple, since a later release may choose another.
+    again = estimate(replace(replayed.evidence, multiple=recorded.evidence.multiple))
+    if not _agree(recorded.estimates, again) or recorded.n != replayed.n:
         changed = _changes(was["versions"], replayed.provenance["versions"])
         cause = f"these versions differ: {', '.join(changed) or 'none'}"
         cause = cause if same_listing else "the data's fingerprint differs from the record's"

@@ -11,15 +11,15 @@ from nos_dask.core.solver import solve, solve_rows
 from nos_dask.errors import ConvergenceError
 
 
-def shift_multiple(reduction: int, logistic: bool) -> float:
+def shift_multiple(reduction: int, slowness: float) -> float:
     """Turns the shift that training on 1/reduction of the rows causes into a standard error.
 
     If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias, and the
     bias at the slowest plausible rate counts as one standard error. The theory needs 1/2. Learning
-    from a binary outcome is slower at practical sizes, where small fits find no structure at all.
+    from a binary or noisy outcome is slower at practical sizes, where small fits find no structure
+    at all: `slowness` runs from 0 to 1, and takes alpha to 0.4.
     """
-    slowest = 0.4 if logistic else 0.5
-    return float(1 / (reduction**slowest - 1))
+    return float(1 / (reduction ** (0.5 - 0.1 * slowness) - 1))
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,22 @@ def with_pilot_if_it_helps(evidence: Evidence) -> Evidence:
     without = replace(evidence, pilot=[])
     ours, theirs = (from_every_row(e, slice(1)).covariance.diagonal() for e in (evidence, without))
     return evidence if np.mean(ours / theirs) <= 1 else without
+
+
+def with_slower_rate_if_noisy(evidence: Evidence) -> Evidence:
+    """Learning is slow where the shift is within the noise of an estimate from the training rows.
+
+    A learner that stops by held-out error can hardly see what it is missing there.
+    """
+    if not evidence.reduced:
+        return evidence
+    moments = evidence.passes[0][0]
+    solution = solve(moments)
+    shift = solution.bread @ score_shift(moments, evidence.reduced[0], solution.theta)
+    noise = meat([moments], [solution.influence], clustered=False).diagonal()
+    size = np.sqrt(np.mean(shift**2 / noise) * evidence.training_rows / moments.rows)
+    multiple = shift_multiple(evidence.reduction, np.clip(2 - size, 0, 1))
+    return replace(evidence, multiple=max(multiple, evidence.multiple))
 
 
 def estimate(evidence: Evidence) -> Estimates:

@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nos_dask.core.estimate import Estimates, Evidence, estimate, with_pilot_if_it_helps
+from nos_dask.core.estimate import (
+    Estimates,
+    Evidence,
+    estimate,
+    with_pilot_if_it_helps,
+    with_slower_rate_if_noisy,
+)
 from nos_dask.core.instruments import WEAK_F, first_stage_f
 from nos_dask.core.quality import FitSums
 from nos_dask.data.encoding import plain_values
@@ -33,7 +39,7 @@ def solve_analysis(
     remarks, warnings = list(fits.remarks), list(fits.warnings)
     groups = [] if encoder.groups is None else plain_values(encoder.groups)
     _refuse_thin_groups(spec, evidence, groups)
-    evidence = with_pilot_if_it_helps(evidence)
+    evidence = with_slower_rate_if_noisy(with_pilot_if_it_helps(evidence))
     estimates = estimate(evidence)
 
     def largest_se() -> float:
