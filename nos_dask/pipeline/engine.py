@@ -128,12 +128,13 @@ class Engine:
         client.register_plugin(_worker_plugin(), name="nos-dask")
         return client
 
-    def threads_each(self, tasks: int) -> int:
-        """Threads that each of several long tasks may use without crowding the others."""
+    def threads_for(self, shares: np.ndarray) -> list[int]:
+        """Threads for long tasks with these shares of the work, so that they end together."""
+        threads = [self.execution.threads or dask.system.CPU_COUNT]
         if self.client:
             threads = list(self.client.nthreads().values()) or [1]
-            return max(1, min(min(threads), sum(threads) // tasks))
-        return -(-(self.execution.threads or dask.system.CPU_COUNT) // tasks)
+        # A little over a thread's worth, as random folds have, does not earn another.
+        return [int(np.clip(share * sum(threads) + 0.9, 1, min(threads))) for share in shares]
 
     def compute(self, tasks: Sequence[Any]) -> list[Any]:
         if self.client:

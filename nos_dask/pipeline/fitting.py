@@ -115,9 +115,10 @@ def _fit_on(engine: Engine, encoder: Encoder, data: Encoded, learning: Learning)
     splits = split_rows(data, encoder, learning)
     targets = Targets(roles.logistic, roles.labels, len(roles.d), learning.learners)
     trainer = dask.delayed(_Trainer(data, encoder.levels, targets, seed), traverse=False)
-    threads = engine.threads_each(sum(map(len, splits.every)))
+    sizes = np.array([len(part) for split in splits.every for part in split])
+    threads = iter(engine.threads_for(sizes / sizes.sum()))
     tasks = [
-        dask.delayed(_train)(trainer, part, f"fit {i} {k}", threads)
+        dask.delayed(_train)(trainer, part, f"fit {i} {k}", next(threads))
         for i, split in enumerate(splits.every)
         for k, part in enumerate(split)
     ]

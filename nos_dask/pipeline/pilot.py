@@ -128,6 +128,7 @@ def draw_pilots(
         passing = f" that passes the filter {roles.where!r}" if roles.where else ""
         raise DataError(f"the data hold no usable row{passing}{gaps}")
     _refuse_flat_groups(census, roles)
+    pa.default_memory_pool().release_unused()  # or the fits' memory would come on top of the read's
     return census, pilots
 
 
