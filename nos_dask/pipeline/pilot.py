@@ -20,6 +20,10 @@ from nos_dask.data.usable import refuse_infinite, usable_rows
 from nos_dask.errors import DataError, IdentificationError, listed
 from nos_dask.pipeline.engine import Each, Engine, Reader
 
+# A large pilot's fits would take their memory on top of the pages that Arrow keeps from the read.
+# A small one's are over at once, and the second read is quicker for finding those pages.
+_LARGE_PILOT_BYTES = 16 * 2**20
+
 
 def pilot_keys(seed: int, rows: np.ndarray) -> np.ndarray:
     """A pilot of any size is the usable rows with the smallest keys."""
@@ -128,7 +132,8 @@ def draw_pilots(
         passing = f" that passes the filter {roles.where!r}" if roles.where else ""
         raise DataError(f"the data hold no usable row{passing}{gaps}")
     _refuse_flat_groups(census, roles)
-    pa.default_memory_pool().release_unused()  # or the fits' memory would come on top of the read's
+    if sum(pilot.table.nbytes for pilot in pilots) > _LARGE_PILOT_BYTES:
+        pa.default_memory_pool().release_unused()
     return census, pilots
 
 
