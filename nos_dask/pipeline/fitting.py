@@ -85,9 +85,12 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         if training.most_rows < 1.5 * rows or fits.reduced is None:
             return fits
         probe = pilot.head(min(_PROBE_ROWS, len(pilot) - rows), skip=rows)
-        clear, likely, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
+        clear, likely, possible, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
         supported = np.maximum(per_row / training.horizon, (training.target_se or 0) ** 2 / 2)
         excess = float(np.mean(clear / supported))
+        room = (training.target_se or 0) ** 2 - per_row / census.usable
+        if room.min() > 0:  # a target that every row could reach must not fail for the pilot
+            excess = max(excess, float(np.max(possible / room)))
         if excess <= 1 and unseen_share(data, encoder.levels) < FEW_UNSEEN:
             return replace(fits, pilot_variance=likely)
         rows = training.grown(rows, excess)
@@ -164,10 +167,10 @@ def _centres(residuals: Residuals, groups: int) -> np.ndarray:
     return centres
 
 
-def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The allowance, measured on spare rows: what is clearly there, and what is likely.
+def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, ...]:
+    """The allowance, measured on spare rows: what is clearly there, likely, and possible.
 
-    The third array is each coefficient's variance times the number of rows used.
+    The last array is each coefficient's variance times the number of rows used.
     """
     assert fits.reduced is not None and fits.centres is not None
     main, reduced = (fits.residuals(fit, probe) for fit in (fits.main[0], fits.reduced))
@@ -181,4 +184,5 @@ def _forecast(fits: Fits, probe: Encoded) -> tuple[np.ndarray, np.ndarray, np.nd
     per_row = own.var(axis=1)
     chance = relative * per_row / fits.rows
     clear, likely = (fits.multiple**2 * np.maximum(shift**2 - k * noise, 0) for k in (4, 1))
-    return clear + chance, likely + chance, per_row
+    possible = shift_multiple(fits.reduction, slowness=1) ** 2 * (np.abs(shift) + noise**0.5) ** 2
+    return clear + chance, likely + chance, possible + chance, per_row
