@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from nos_dask.data.encoding import NUMBER_LIKE, numbers_as_text
+from nos_dask.data.numerals import NUMBER_LIKE, numbers_as_text
 from nos_dask.data.storage import Location, reading
 from nos_dask.data.types import AS_TEXT, with_note
 from nos_dask.errors import DataError

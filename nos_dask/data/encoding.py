@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from nos_dask import limits
 from nos_dask.core.randomness import scramble
+from nos_dask.data.numerals import numbers_as_text
 from nos_dask.data.roles import CATEGORICAL_ADVICE, Roles
 from nos_dask.data.types import family, nan_as_null, numbers
 from nos_dask.errors import DataError, IdentificationError, listed
 
-NUMBER_LIKE = r"^\s*[-+(\x{2212}]?[$€£]?\s*[0-9.,'\x{a0}\x{202f} ]*[0-9][.,]?([eE][-+]?[0-9]+)?\s*[%$€£)-]?\s*$"  # noqa: E501
 _LARGEST_FEATURE = 1e18  # its square still fits float32
 
 
@@ -186,23 +186,6 @@ def _control(name: str, column: pa.ChunkedArray, declared: bool) -> Control:
     size = spread or abs(middle) or 1
     scale = 1.0 if 1e-9 < size < 1e9 else 2.0 ** -round(np.log2(float(size)))
     return Control(name, None, middle if abs(middle) > 30 * spread else 0, scale)
-
-
-def numbers_as_text(column: pa.ChunkedArray) -> str | None:
-    """A telling value if a text column is mostly numbers; None if it reads as labels."""
-    values = column.drop_null()
-    distinct = pc.unique(values)
-    like_number = pc.match_substring_regex(distinct, NUMBER_LIKE)
-    if not len(values) or pc.mean(pc.is_in(values, distinct.filter(like_number))).as_py() < 0.5:
-        return None
-    if pc.any(pc.match_substring_regex(distinct, r"^0[0-9]+$")).as_py():
-        return None  # leading zeros mark codes, such as postcodes
-    strays = distinct.filter(pc.invert(like_number))
-    if len(strays):
-        return strays[0].as_py()
-    broken = distinct.filter(pc.invert(pc.match_substring_regex(distinct, r"^-?[0-9]+$")))
-    # A few whole numbers lose nothing as levels.
-    return broken[0].as_py() if len(broken) else distinct[0].as_py() if len(distinct) > 20 else None
 
 
 def _hashed(column: pa.ChunkedArray) -> np.ndarray:

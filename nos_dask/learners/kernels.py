@@ -11,13 +11,13 @@ import numpy as np
 from numba import carray, njit, types
 from numba.extending import intrinsic
 
+from nos_dask.learners.jit import compiled
+
 TILE = 512
 CELL_NODES = 7
 # A cell's exit holds a leaf's float32 bits, or this NaN pattern plus the number of the next cell.
 _NEXT_CELL = 0x7FC00000
 _CELLS_PER_LEVEL = 2.0  # what walking one level costs
-
-compiled = njit(cache=True, nogil=True, boundscheck=False, error_model="numpy")
 
 
 @compiled
