@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from nos_dask.data.dataset import Dataset
+from nos_dask.data.levels import with_levels
 from nos_dask.data.source import stream
 from nos_dask.data.storage import Location, digest, home, new_folder, refuse_existing
 from nos_dask.data.types import AS_TEXT, FAULT, note
@@ -64,6 +65,8 @@ def convert(
     location = dataset.location_to_read(opened)
     batches = (b for block in opened.layout.blocks for b in stream(block.pieces, location, schema))
     with new_folder(target) as folder:
-        write_table((batch.table for batch in batches), folder, kind)
+        noted = with_levels(schema, opened.levels)
+        tables = (batch.table.from_arrays(batch.table.columns, schema=noted) for batch in batches)
+        write_table(tables, folder, kind)
         dataset.refuse_change()
     return str(target)

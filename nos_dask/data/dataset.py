@@ -14,6 +14,7 @@ import pyarrow as pa
 from fsspec.utils import infer_compression
 
 from nos_dask.data.delimited import SUFFIXES, DelimitedTable, Retype
+from nos_dask.data.levels import Levels
 from nos_dask.data.memory import MemoryTable, content_digest
 from nos_dask.data.parquet import ParquetTable
 from nos_dask.data.roles import Roles, assign_roles, check_types
@@ -33,6 +34,7 @@ class Opened:
 
     layout: Layout
     roles: Roles | None
+    levels: Levels
     spool: str | None = None  # the Parquet copy of a CSV file, which the passes read
     spool_files: dict[str, tuple[int, str]] | None = None
     # Stands in for an omitted seed. A cache keeps it, so that an interrupted run can resume.
@@ -134,12 +136,13 @@ class Dataset:
             table = ParquetTable(Location(spool), list(Location(spool).files()))
             schema = table.schema()
         schema = pa.schema(schema.field(name) for name in names)
+        levels = table.levels(names, roles.targets if roles else names)
         if roles:
-            roles = check_types(roles, schema)
+            roles = check_types(roles, schema, levels)
         layout = table.layout(schema, roles.filter if roles else None)
         if not layout.rows:
             raise DataError(f"{self} has no rows")
-        return Opened(layout, roles, spool, Location(spool).files() if spool else None)
+        return Opened(layout, roles, levels, spool, Location(spool).files() if spool else None)
 
     def _table(self) -> Any:
         if self.location is None:

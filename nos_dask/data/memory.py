@@ -1,7 +1,7 @@
 """Tables already in Python: pandas, Arrow, polars and Dask frames, and dicts of arrays."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from nos_dask.data.arrays import ColumnMap, by_array, common_length, map_columns, split_columns
 from nos_dask.data.filters import Filter
+from nos_dask.data.levels import Levels, table_levels
 from nos_dask.data.source import Block, Layout, block_rows, stream
 from nos_dask.data.types import FAULT, plain_field, with_note
 from nos_dask.errors import OptionError
@@ -49,8 +50,9 @@ def _pieces(start: int, rows: int, data: Any, columns: ColumnMap) -> list[Memory
 
 class MemoryTable:
     def __init__(self, data: Any) -> None:
-        self.columns = ColumnMap()
+        self.columns, self._source = ColumnMap(), data
         if isinstance(data, Mapping):
+            self._source = {str(key): array for key, array in data.items()}
             data = {str(key): _as_array(array) for key, array in data.items()}
             self._schema, self.columns = map_columns(data, {})
         elif isinstance(data, pd.DataFrame) or hasattr(data, "map_partitions"):
@@ -70,6 +72,13 @@ class MemoryTable:
 
     def schema(self) -> pa.Schema:
         return self._schema
+
+    def levels(self, names: Sequence[str], exact: Sequence[str]) -> Levels:
+        if isinstance(self.data, pa.Table):
+            return table_levels(self.data, names)
+        source = self._source if isinstance(self.data, dict) else self.data
+        found = {name: _categories(source[name]) for name in names if name in source}
+        return {name: levels for name, levels in found.items() if levels}
 
     def layout(self, schema: pa.Schema, row_filter: Filter | None) -> Layout:
         data, size = self.data, block_rows(len(schema))
@@ -99,6 +108,14 @@ class MemoryTable:
                 blocks.append(Block(start, rows, pieces))
             start += rows
         return Layout(schema, start, blocks)
+
+
+def _categories(column: Any) -> list | None:
+    kind = getattr(column, "dtype", None)
+    if not isinstance(kind, pd.CategoricalDtype) or kind.categories.inferred_type != "string":
+        return None
+    unknown = dask.is_dask_collection(column) and not column.cat.known
+    return None if unknown else kind.categories.tolist()
 
 
 def _as_array(values: Any) -> Any:

@@ -1,8 +1,9 @@
 """Parquet files, folders and Hive partitions. The footers alone give every block's length."""
 
+import itertools
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -13,12 +14,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nos_dask.data.filters import Filter
+from nos_dask.data.levels import (
+    Levels,
+    dictionary_order,
+    may_declare,
+    noted_levels,
+    pandas_categories,
+)
 from nos_dask.data.source import BATCH_VALUES, Layout, batch_rows, block_rows, into_blocks
 from nos_dask.data.storage import Location, reading
 from nos_dask.data.types import CATEGORY, family, plain_field, with_note
 from nos_dask.errors import DataError
 
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+_FILES_SAMPLED = 3
 
 
 def _raw(location: Location, name: str) -> Any:
@@ -85,18 +94,44 @@ class ParquetTable:
                 stored, rows = file.schema_arrow, file.metadata.num_rows
             if rows:
                 break
-        written_by_pandas = stored.pandas_metadata or {}
-        categories = {
-            column["name"]
-            for column in written_by_pandas.get("columns", [])
-            if column["pandas_type"] == "categorical"
-        }
+        self._stored, categories = stored, pandas_categories(stored)
         fields = [
             plain_field(with_note(field, CATEGORY) if field.name in categories else field)
             for field in stored
             if not re.fullmatch(r"__(index_level_\d+|null_dask_index)__", field.name)
         ]
         return pa.schema(fields + [key for key in self._key_fields if key.name not in stored.names])
+
+    def levels(self, names: Sequence[str], exact: Sequence[str]) -> Levels:
+        """Every row group must agree on a column in `exact`; for the others, a few files'."""
+        from_pandas, found = pandas_categories(self._stored), {}
+        sample = self.names[:: -(-len(self.names) // _FILES_SAMPLED)]
+        wanted = set(names)
+        for field in (field for field in self._stored if field.name in wanted):
+            found[field.name] = noted_levels(field)
+            if may_declare(field, from_pandas):
+                chunks = self._heads(field.name, self.names if field.name in exact else sample)
+                found[field.name] = dictionary_order(field, from_pandas, chunks)
+        return {name: levels for name, levels in found.items() if levels}
+
+    def _heads(self, column: str, names: list[str]) -> Iterator[pa.DictionaryArray]:
+        """The first rows of each row group, with its dictionary."""
+        for name in names:
+            with reading(self.location.label(name)), _raw(self.location, name) as raw:
+                footer = pq.read_metadata(raw)
+                paths = [footer.schema.column(j).path for j in range(footer.num_columns)]
+                if column not in paths:
+                    continue
+                file = pq.ParquetFile(
+                    raw, metadata=footer, read_dictionary=[column], buffer_size=2**16
+                )
+                for g in range(footer.num_row_groups):
+                    stored = footer.row_group(g).column(paths.index(column))
+                    batches = file.iter_batches(1_024, [g], [column], use_threads=False)
+                    for batch in itertools.islice(batches, 1):
+                        # Without a stored dictionary, Arrow makes one up from the rows.
+                        if stored.has_dictionary_page and pa.types.is_dictionary(batch[0].type):
+                            yield batch[0]
 
     def layout(self, schema: pa.Schema, row_filter: Filter | None) -> Layout:
         pieces: list[RowGroups] = []

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from nos_dask import limits
 from nos_dask.data.filters import Filter
+from nos_dask.data.levels import Levels
 from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, family, note
 from nos_dask.errors import DataError, OptionError, suggest
 from nos_dask.spec import Analysis
@@ -28,6 +29,8 @@ class Roles:
     logistic: bool
     where: str | None
     filter: Filter | None = field(repr=False, compare=False)
+    # The levels of text columns in their declared order. Some may have no rows.
+    levels: Levels = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -118,11 +121,11 @@ def _refuse_two_roles(roles: dict[str, tuple[str, ...]], several_treatments: boo
             seen[name].append(role)
 
 
-def check_types(roles: Roles, schema: pa.Schema) -> Roles:
+def check_types(roles: Roles, schema: pa.Schema, levels: Levels) -> Roles:
     """Refuse types that do not suit their roles, and complete what depends on types."""
     marked = {name for name in roles.x if note(schema.field(name), CATEGORY) is not None}
     declared = tuple(name for name in roles.x if name in marked or name in roles.categorical)
-    roles = replace(roles, categorical=declared)
+    roles = replace(roles, categorical=declared, levels=levels)
     for name in roles.columns():
         column = schema.field(name)
         if fault := note(column, FAULT):

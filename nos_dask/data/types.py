@@ -7,6 +7,7 @@ from pyarrow import types
 
 # Keys of a field's metadata.
 CATEGORY = b"category"  # its writer declared it a category
+LEVELS = b"levels"  # the declared order of its levels, as JSON
 FAULT = b"fault"  # why the column cannot be used
 AS_TEXT = b"as text"  # why a column that is mostly numbers was read as text
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nos_dask.data.levels import noted_levels
 from nos_dask.data.source import block_rows
 from nos_dask.data.storage import Location
 from nos_dask.data.types import family, numbers
@@ -74,10 +75,12 @@ def _write_zarr(chunks: Iterator[pa.Table], folder: Location) -> int:
         parts: dict[str, dict[str, np.ndarray]] = {}
         for j, (name, column) in enumerate(zip(chunk.column_names, chunk.columns)):
             if family(column.type) == "text":
-                known = levels.get(f"text_{j}", pa.array([], column.type))
+                declared = noted_levels(chunk.field(j))
+                key = f"category_{j}" if declared else f"text_{j}"
+                known = levels.get(key, pa.array(declared or [], column.type))
                 known = pc.unique(pa.chunked_array([known, *column.drop_null().chunks]))
-                levels[f"text_{j}"] = known
-                parts[f"text_{j}"] = {name: pc.index_in(column, known).fill_null(-1).to_numpy()}
+                levels[key] = known
+                parts[key] = {name: pc.index_in(column, known).fill_null(-1).to_numpy()}
             else:
                 values = _storable(name, column)
                 key = values.dtype.name.replace("[", "_").rstrip("]")

@@ -1,7 +1,8 @@
 """Zarr v2 and v3: a group of 1-D and 2-D arrays, or one matrix that names its columns."""
 
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from nos_dask.data.arrays import ColumnMap, by_array, common_length, map_columns, split_columns
 from nos_dask.data.filters import Filter
+from nos_dask.data.levels import Levels
 from nos_dask.data.source import BATCH_VALUES, Block, Layout, block_rows
 from nos_dask.data.storage import Location, reading
 from nos_dask.errors import DataError
@@ -73,7 +75,7 @@ class ZarrTable:
         with reading(str(location)):
             # Consolidated metadata may be older than the arrays.
             root: Any = zarr.open(store_at(location), mode="r", use_consolidated=False)
-            self.arrays = (
+            self.arrays: dict[str, Any] = (
                 {"": root} if isinstance(root, zarr.Array) else dict(sorted(root.arrays()))
             )
         self.attributes = dict(root.attrs)
@@ -92,6 +94,15 @@ class ZarrTable:
         order = {name: j for j, name in enumerate(self.attributes.get("columns", []))}
         names = sorted(self._schema.names, key=lambda name: order.get(name, len(order)))
         return pa.schema(fields[name] for name in names)
+
+    def levels(self, names: Sequence[str], exact: Sequence[str]) -> Levels:
+        """`convert` calls an array text_0, text_1 and so on if nobody declared its order."""
+        keys = {name: self.columns[name][0] for name in names}
+        return {
+            name: self.arrays[key].attrs["categories"]
+            for name, key in keys.items()
+            if "categories" in self.arrays[key].attrs and not re.fullmatch(r"text_[0-9]+", key)
+        }
 
     def layout(self, schema: pa.Schema, row_filter: Filter | None) -> Layout:
         wanted = by_array(self.columns, schema.names)
