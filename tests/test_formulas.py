@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 import nos_dask as nos
 from nos_dask.core.clusters import EXACT_CLUSTERS
-from nos_dask.core.moments import Moments, meat
+from nos_dask.core.moments import Moments
 from nos_dask.core.randomness import fold_of, uniform
 from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import solve, solve_rows
@@ -164,7 +164,7 @@ def test_logistic_root_and_sandwich():
     rows = Residuals(y, v, log_odds=t)
     np.testing.assert_allclose(solve_rows(rows, np.zeros(2), a), theta, rtol=1e-9)
     at_root = Moments.of(rows, theta, a, a**2)
-    np.testing.assert_allclose(meat([at_root], [solve(at_root).influence]), covariance, rtol=1e-6)
+    np.testing.assert_allclose(at_root.meat(solve(at_root).influence), covariance, rtol=1e-6)
     # One pass around a pilot estimate that is off by 0.03 leaves an error of third order.
     np.testing.assert_allclose(solve(Moments.of(rows, theta + 0.03, a)).theta, theta, atol=1e-4)
     assert not solve(Moments.of(rows, theta + 1, a)).converged
@@ -180,7 +180,7 @@ def test_cluster_sums_merge_and_stay_bounded(count):
     moments = first + second
     solution = solve(moments)
     totals = pd.Series(v * (v + e - solution.theta * v)).groupby(ids).sum()
-    exact = (totals**2).sum() * len(totals) / (len(totals) - 1) / (v @ v) ** 2
+    exact = ((totals / (v @ v - pd.Series(v * v).groupby(ids).sum())) ** 2).sum()
     assert len(moments.clusters.keys) <= EXACT_CLUSTERS
     tolerance = 0.05 if moments.clusters.pooled else 1e-9  # pooling leaves about 1% of noise
-    assert meat([moments], [solution.influence])[0, 0] == pytest.approx(exact, rel=tolerance)
+    assert moments.meat(solution.influence)[0, 0] == pytest.approx(exact, rel=tolerance)

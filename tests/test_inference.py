@@ -127,7 +127,8 @@ def test_clusters_carry_into_groups_and_warn_when_few():
     covariance = result.groups.vcov.to_numpy()
     assert covariance[0, 1] > 0.7 * covariance[0, 0]
     half_width = (result.confint()["upper"] - result.coef) / result.se
-    assert half_width.iloc[0] == pytest.approx(stats.t.ppf(0.975, 19))
+    assert 12 < result.dof["d"] <= 19
+    assert half_width.iloc[0] == pytest.approx(stats.t.ppf(0.975, result.dof["d"]))
 
 
 @pytest.mark.parametrize("method", ["optimal", "full"])

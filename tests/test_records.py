@@ -143,7 +143,7 @@ def test_an_edited_summary_fails_verify_even_with_fresh_checksums(saved):
 
 
 def test_a_newer_format_is_refused(saved):
-    Path("run/record.json").write_text('{"format": 2}')
+    Path("run/record.json").write_text('{"format": 99}')
     reseal("record.json")
     with pytest.raises(nos.RecordError, match="upgrade"):
         nos.load("run")

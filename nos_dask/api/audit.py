@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,15 @@ def _agree(left: Estimates, right: Estimates) -> bool:
                 return False
             continue
         se = np.sqrt(a.covariance.diagonal())
+        # Products with a few fixed directions compare covariances without writing them out.
+        probes = np.random.default_rng(0).standard_normal((len(se), 4)) / se[:, None]
         gaps = [(a.theta - b.theta) / se]
         gaps += [
-            (getattr(a, c) - getattr(b, c)) / np.outer(se, se)
+            (getattr(a, c) @ probes - getattr(b, c) @ probes) / se[:, None]
             for c in ("sampling", "data", "pilot")
         ]
+        if a.dof is not None or b.dof is not None:
+            gaps.append(np.array(a.dof, float) / np.array(b.dof, float) - 1)
         if not all(np.all(np.abs(gap) <= _TOLERANCE) for gap in gaps):
             return False
     return True
@@ -72,8 +76,7 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     (replayed,) = prepare(data, options, [was["options"] | learner | variance]).run()
     now = replayed.provenance["data"]
     same_listing = now["fingerprint"] == was["data"]["fingerprint"]
-    # Under the record's own multiple, since a later release may choose another.
-    again = estimate(replace(replayed.evidence, multiple=recorded.evidence.multiple))
+    again = estimate(replayed.evidence.under_rules_of(recorded.evidence))
     if not _agree(recorded.estimates, again) or recorded.n != replayed.n:
         changed = _changes(was["versions"], replayed.provenance["versions"])
         cause = f"these versions differ: {', '.join(changed) or 'none'}"

@@ -1,13 +1,17 @@
-"""Sums by cluster, in memory that does not grow with the number of clusters."""
+"""Sums by cluster and the number of clusters, in memory that does not grow with that number."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import sparse
+
+from nos_dask.core.covariance import Covariance
 
 # Beyond this many clusters they are pooled at random into this many. Sums of independent
 # clusters are independent, so the variance stays unbiased, and keeps ample degrees of freedom.
 EXACT_CLUSTERS = 2**14
+COUNTED_CLUSTERS = 2**22
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class ClusterSums:
     keys: np.ndarray
     sums: np.ndarray  # one column for each key
     pooled: bool = False
+    jackknife: bool = True  # false in records whose variance has the plain factor G / (G - 1)
 
     @classmethod
     def of(cls, keys: np.ndarray, values: np.ndarray, pooled: bool = False) -> Self:
@@ -31,18 +36,40 @@ class ClusterSums:
         return self.of(keys, sums, self.pooled or other.pooled)
 
 
-def joint_meat(parts: list[ClusterSums], maps: list[np.ndarray]) -> np.ndarray:
-    """Covariance of the stacked totals `maps[i] @ parts[i]`; clusters may span the parts."""
+def joint_covariance(parts: list[ClusterSums], errors: list[np.ndarray]) -> Covariance:
+    """From the error that each cluster causes in each cell. Clusters may span the cells."""
     pooled = any(part.pooled for part in parts)
     keys = [part.keys % np.uint64(EXACT_CLUSTERS) if pooled else part.keys for part in parts]
-    distinct = np.unique(np.concatenate(keys))
-    totals = np.array(
-        [
-            np.bincount(np.searchsorted(distinct, own), row, len(distinct))
-            for own, part, linear_map in zip(keys, parts, maps)
-            for row in linear_map @ part.sums
-        ]
-    )
-    counts = np.repeat([len(part.keys) for part in parts], [len(m) for m in maps])
-    totals *= np.sqrt(counts / np.maximum(counts - 1, 1))[:, None]
-    return totals @ totals.T
+    distinct, p = np.unique(np.concatenate(keys)), len(errors[0])
+    rows = [np.repeat(cell * p + np.arange(p), len(own)) for cell, own in enumerate(keys)]
+    columns = [np.tile(np.searchsorted(distinct, own), p) for own in keys]
+    places = np.concatenate(rows), np.concatenate(columns)
+    values = np.concatenate([own.ravel() for own in errors])
+    factor = sparse.csr_array((values, places), (p * len(parts), len(distinct)))
+    return Covariance.shared(factor, len(parts))
+
+
+@dataclass(frozen=True)
+class ClusterCount:
+    """The smallest keys seen. Keys are uniform, so these tell how many there are in all."""
+
+    keys: np.ndarray
+    capacity: int
+
+    @classmethod
+    def of(cls, keys: np.ndarray, capacity: int = COUNTED_CLUSTERS) -> Self:
+        ordered = np.sort(keys)
+        first = np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
+        return cls(ordered[first][: capacity + 1], capacity)
+
+    def __add__(self, other: Self) -> Self:
+        return self.of(np.concatenate([self.keys, other.keys]), self.capacity)
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.keys) <= self.capacity
+
+    def __int__(self) -> int:
+        if self.is_exact:
+            return len(self.keys)
+        return round(self.capacity * 2**64 / int(self.keys[-1]))

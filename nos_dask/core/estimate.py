@@ -1,13 +1,19 @@
 """From what the pass gathered to estimates and the three parts of their covariance."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 
+from nos_dask.core import jackknife
+from nos_dask.core.clusters import joint_covariance
+from nos_dask.core.covariance import Covariance
 from nos_dask.core.draws import Sample
-from nos_dask.core.moments import Moments, add_cells, cells_of, meat
+from nos_dask.core.moments import Moments, add_cells, cells_of
 from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import solve, solve_rows
+from nos_dask.core.solver import Solution, solve, solve_rows
 from nos_dask.errors import ConvergenceError
 
 
@@ -38,18 +44,33 @@ class Evidence:
     def every_row(self, repeat: int = 0) -> list[Moments]:
         return add_cells(self.passes[repeat], self.pilot)
 
+    def under_rules_of(self, other: "Evidence") -> "Evidence":
+        """With the choices of the release that made `other`, where a later one may differ."""
+        theirs = other.passes[0][0].clusters
+
+        def ruled(cell: Moments) -> Moments:
+            if cell.clusters is None or theirs is None:
+                return cell
+            return replace(cell, clusters=replace(cell.clusters, jackknife=theirs.jackknife))
+
+        passes = [[ruled(cell) for cell in cells] for cells in self.passes]
+        pilot = [ruled(cell) for cell in self.pilot]
+        return replace(self, passes=passes, pilot=pilot, multiple=other.multiple)
+
 
 @dataclass(frozen=True)
 class Estimate:
     """Coefficients, stacked over cells, and their covariance by cause."""
 
     theta: np.ndarray
-    sampling: np.ndarray
-    data: np.ndarray
-    pilot: np.ndarray
+    sampling: Covariance
+    data: Covariance
+    pilot: Covariance
+    dof: np.ndarray | None = None  # of each coefficient's t distribution, with clusters
+    effective_clusters: np.ndarray | None = None
 
     @property
-    def covariance(self) -> np.ndarray:
+    def covariance(self) -> Covariance:
         return self.sampling + self.data + self.pilot
 
 
@@ -79,7 +100,7 @@ def with_slower_rate_if_noisy(evidence: Evidence) -> Evidence:
     moments = evidence.passes[0][0]
     solution = solve(moments)
     shift = solution.bread @ score_shift(moments, evidence.reduced[0], solution.theta)
-    noise = meat([moments], [solution.influence], clustered=False).diagonal()
+    noise = moments.meat(solution.influence, clustered=False).diagonal()
     size = np.sqrt(np.mean(shift**2 / noise) * evidence.training_rows / moments.rows)
     multiple = shift_multiple(evidence.reduction, np.clip(2 - size, 0, 1))
     return replace(evidence, multiple=max(multiple, evidence.multiple))
@@ -110,22 +131,46 @@ def estimate(evidence: Evidence) -> Estimates:
 
 def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
     """The scan or full estimate; with repeated splits, their median."""
-    thetas, covariances = [], []
-    for repeat in range(len(evidence.passes)):
-        moments = evidence.every_row(repeat)[cells]
-        solutions = [solve(cell) for cell in moments]
-        thetas.append(np.concatenate([s.theta for s in solutions]))
-        covariances.append(meat(moments, [s.influence for s in solutions]))
-    theta = np.median(thetas, axis=0)
+    repeats = [evidence.every_row(repeat)[cells] for repeat in range(len(evidence.passes))]
+    solved = [[solve(cell) for cell in moments] for moments in repeats]
+    thetas = [np.concatenate([s.theta for s in solutions]) for solutions in solved]
+    theta, count = np.median(thetas, axis=0), len(solved[0])
     # Chernozhukov et al. (2018, section 3.4). Medians are taken of the variances alone, since an
     # entrywise median of matrices need not be positive definite.
-    spread = np.array([c + np.outer(t - theta, t - theta) for t, c in zip(thetas, covariances)])
-    data = spread.mean(axis=0)
-    scale = np.sqrt(np.median(spread.diagonal(axis1=1, axis2=2), axis=0) / data.diagonal())
-    data *= np.outer(scale, scale)
-    zero = np.zeros_like(data)
+    spreads = [
+        _data_covariance(moments, solutions) + Covariance.shared((own - theta)[:, None], count)
+        for moments, solutions, own in zip(repeats, solved, thetas)
+    ]
+    data = reduce(add, spreads)
+    data = data.scaled(np.sqrt(np.median([s.diagonal() for s in spreads], 0) / data.diagonal()))
+    zero = Covariance.zero(count, len(theta) // count)
     pilot = pilot_covariance(evidence, cells) if evidence.reduced else zero
-    return Estimate(theta, zero, data, pilot)
+    return Estimate(theta, zero, data, pilot, *_cluster_freedom(repeats[0], solved[0]))
+
+
+def _data_covariance(cells: list[Moments], solutions: list[Solution]) -> Covariance:
+    parts = [cell.clusters for cell in cells if cell.clusters is not None]
+    if not parts:
+        return _independent(cells, [solution.influence for solution in solutions])
+    return joint_covariance(parts, list(map(jackknife.cluster_errors, cells, parts, solutions)))
+
+
+def _independent(cells: list[Moments], influences: list[np.ndarray]) -> Covariance:
+    """The covariance if all rows were independent."""
+    return Covariance.of([c.meat(own, clustered=False) for c, own in zip(cells, influences)])
+
+
+def _cluster_freedom(cells: list[Moments], solutions: list[Solution]) -> tuple[Any, Any]:
+    """Each coefficient's degrees of freedom and effective number of clusters."""
+    parts = [cell.clusters for cell in cells if cell.clusters is not None]
+    if not parts:
+        return None, None
+    if not parts[0].jackknife:
+        return np.full(len(cells) * cells[0].p, min(len(part.keys) for part in parts) - 1.0), None
+    shares = list(map(jackknife.leverage, cells, parts, solutions))
+    effective = map(jackknife.effective_clusters, shares, (part.pooled for part in parts))
+    dof = map(jackknife.degrees_of_freedom, shares, (part.sums[0] for part in parts))
+    return np.hstack(list(dof)), np.hstack(list(effective))
 
 
 def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
@@ -133,7 +178,7 @@ def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
     sample = evidence.sample
     assert sample is not None
     everything = evidence.every_row()
-    rows_by_cell = cells_of(sample.residuals, len(everything) - 1)[cells]
+    rows_by_cell = cells_of(sample.residuals.group, len(everything) - 1)[cells]
     thetas, influences, draw_parts, data_parts = [], [], [], []
     for rows, cell in zip(rows_by_cell, everything[cells]):
         residuals, a = replace(sample.residuals.take(rows), cluster=None), sample.a[rows]
@@ -143,11 +188,12 @@ def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
         thetas.append(theta)
         influences.append(solve(draw_parts[-1]).influence)
     # A sample holds too few pairs from one cluster to measure their dependence; the pass saw all.
-    data = scan.data if everything[0].clusters else meat(data_parts, influences)
-    return Estimate(np.concatenate(thetas), meat(draw_parts, influences), data, scan.pilot)
+    data = scan.data if everything[0].clusters else _independent(data_parts, influences)
+    sampling = _independent(draw_parts, influences)
+    return replace(scan, theta=np.concatenate(thetas), sampling=sampling, data=data)
 
 
-def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
+def pilot_covariance(evidence: Evidence, cells: slice) -> Covariance:
     """An allowance for the bias B E[(error of h)(error of g)] that the nuisances leave.
 
     Its systematic part is read off the shift that training on fewer rows causes. Half of that
@@ -166,11 +212,12 @@ def pilot_covariance(evidence: Evidence, cells: slice) -> np.ndarray:
     # Cross-fitted pilot rows carry up to one shift more of bias.
     pilot_share = 1 - overall.rows / evidence.every_row()[0].rows
     shift *= evidence.multiple + pilot_share
-    independent = meat(moments, [s.influence for s in solutions], clustered=False)
+    independent = _independent(moments, [s.influence for s in solutions])
     pooled = np.mean(shift**2 / independent.diagonal())
     chance = smaller_relative_error(evidence.gap, overall, evidence.reduction)
     chance *= overall.rows / evidence.training_rows
-    return np.outer(shift, shift) / 2 + (pooled / 2 + chance) * independent
+    systematic = Covariance.shared(shift[:, None] / np.sqrt(2), len(moments))
+    return systematic + independent.scaled(np.sqrt(pooled / 2 + chance))
 
 
 def gap_between(main: Residuals, reduced: Residuals, theta: np.ndarray) -> np.ndarray:

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, lsmr
 
 from nos_dask.errors import IdentificationError, listed
 
 # Controls are held as float32, so an exact relation leaves about this share of the variance.
 _EXACT = 1e-9
 _ROWS_CHECKED = 3_000
+_SOLVER_STEPS = (8, 32, 128, 512, 2_048)
 
 
 def rows_checked(controls: int) -> int:
@@ -58,30 +61,95 @@ def linear_residuals(
     return left
 
 
+def absorbed_residuals(
+    values: np.ndarray, codes: np.ndarray, controls: np.ndarray, sets: Sequence[slice]
+) -> np.ndarray | None:
+    """What effects of the levels in `codes`, and slopes on `controls`, leave of `values`.
+
+    The fit goes on only while some combination within one of `sets` is still vanishing. None means
+    that too few rows share their levels to tell.
+    """
+    rows = np.arange(min(codes.shape[1], rows_checked(len(controls)) + 4 * int(codes.max())))
+    while True:  # a row that is alone in a level is fitted exactly, whatever it holds
+        shared = np.all([np.bincount(own)[own] > 1 for own in codes[:, rows]], axis=0)
+        rows = rows[shared]
+        if len(rows) < len(controls) + 20:
+            return None
+        if shared.mean() > 0.99:
+            break
+    indicators = sparse.vstack(
+        [
+            sparse.csr_array((np.bincount(own)[own] ** -0.5, (own, np.arange(len(rows)))))
+            for own in codes[:, rows]
+        ],
+        format="csr",
+    )
+    slopes, size = _standardised(controls[:, rows]), indicators.shape[0]
+    design = LinearOperator(
+        (len(rows), size + len(slopes)),
+        lambda effects: effects[:size] @ indicators + effects[size:] @ slopes,
+        lambda left: np.append(indicators @ left, slopes @ left),
+        dtype=float,
+    )
+    # The last row is noise. If that vanishes too, the levels would fit anything.
+    noise = np.random.default_rng(0).standard_normal(len(rows))
+    left, before = _standardised(np.vstack([values[:, rows], noise])), np.ones(len(sets))
+    if not left.any(axis=1).all():
+        return None
+    for steps in _SOLVER_STEPS:
+        for own in left:
+            own -= design @ lsmr(design, own, atol=1e-10, btol=1e-8, maxiter=steps)[0]
+        least = np.array([np.linalg.eigvalsh(left[own] @ left[own].T)[0] for own in sets])
+        if least.min() < _EXACT / 10 or np.all(least > 0.7 * before):
+            break
+        before = least
+    return left[:-1] if left[-1] @ left[-1] * len(rows) > 10 else None
+
+
+def vanishes(residuals: np.ndarray) -> np.ndarray:
+    """Which rows of these residuals, of values with length 1, take part in an exact relation."""
+    spread, axes = np.linalg.eigh(residuals @ residuals.T)
+    return (np.abs(axes[:, 0]) > 1e-3) & (spread[0] < _EXACT)
+
+
 def refuse_functions_of_one_control(
-    values: np.ndarray, labels: Sequence[str], controls: np.ndarray, names: Sequence[str]
+    values: np.ndarray,
+    labels: Sequence[str],
+    controls: np.ndarray,
+    names: Sequence[str],
+    cluster: np.ndarray | None,
 ) -> None:
     """Catch a threshold, a power or a lookup of one control by Chatterjee's (2021) coefficient.
 
     It is near 1 only where a variable hardly changes between neighbours in the control's order.
+    Neighbours that agree because they share a cluster are no evidence.
     """
-    order = np.argsort(controls[:, :_ROWS_CHECKED], axis=1)
-    ordered = np.take_along_axis(controls[:, :_ROWS_CHECKED], order, axis=1)
+    count = min(_ROWS_CHECKED, values.shape[1])
+    units = np.arange(count) if cluster is None else cluster[:count]
+    together = np.argsort(units, kind="stable")
+    controls, units = controls[:, together], units[together]
+    order = np.argsort(controls, axis=1, kind=None if cluster is None else "stable")
+    ordered = np.take_along_axis(controls, order, axis=1)
     tied = ordered[:, 1:] == ordered[:, :-1]
-    mostly_tied = tied.mean(axis=1) > 0.5
-    for row, label in zip(values[:, :_ROWS_CHECKED], labels):
-        count, ranked = len(row), np.sort(row)
+    same_unit = np.diff(units[order]) == 0
+    for row, label in zip(values[:, together], labels):
+        ranked = np.sort(row)
         at_least = count - np.searchsorted(ranked, row)
-        by_chance = 2 * np.sum(at_least * (count - at_least)) / count
         jumps = np.abs(np.diff(np.searchsorted(ranked, row, "right").astype(np.int32)[order]))
-        smooth = jumps.sum(axis=1) < np.clip(10 / count, 0.005, 0.025) * by_chance
-        lookup = mostly_tied & ~np.any(jumps * tied, axis=1) & (by_chance > 20 * count)
+        telling = ~same_unit | (jumps > 0)
+        pairs = telling.sum(axis=1) + 1
+        by_chance = 2 * np.sum(at_least * (count - at_least)) * pairs / count**2
+        smooth = jumps.sum(axis=1) < np.clip(10 / pairs, 0.005, 0.025) * by_chance
+        lookup = np.sum(tied & telling, axis=1) > pairs / 2
+        lookup &= ~np.any(jumps * tied, axis=1) & (by_chance > 20 * count)
         if (smooth | lookup).any():
-            raise determined(label, [name for name, found in zip(names, smooth | lookup) if found])
+            found = [name for name, own in zip(names, smooth | lookup) if own]
+            raise determined(label, found, hint=cluster is None and bool(lookup.any()))
 
 
-def determined(label: str, by: Sequence[str]) -> IdentificationError:
+def determined(label: str, by: Sequence[str], hint: bool = False) -> IdentificationError:
     which = f"the control{'s' * (len(by) > 1)} {listed(by)}" if by else "the controls"
     return IdentificationError(
         f"{label} is determined by {which}, so no variation is left to estimate an effect from"
+        + "; if that is because rows come in clusters, name them in `cluster`" * hint
     )

@@ -1,8 +1,11 @@
 """Intervals and tests from an estimate and its covariance."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
+from nos_dask.core.covariance import Covariance
 from nos_dask.errors import OptionError
 
 _SIMULATIONS = 100_000
@@ -13,17 +16,22 @@ def check_level(level: float) -> None:
         raise OptionError(f"level must lie between 0 and 1, not {level!r}")
 
 
-def critical_value(level: float, dof: int | None) -> float:
+def critical_value(level: float, dof: np.ndarray | float | None) -> Any:
     check_level(level)
     upper = (1 + level) / 2
-    return float(special.ndtri(upper) if dof is None else special.stdtrit(dof, upper))
+    return special.ndtri(upper) if dof is None else special.stdtrit(dof, upper)
 
 
-def p_values(z: np.ndarray, dof: int | None) -> np.ndarray:
+def fewest(dof: np.ndarray | None) -> float | None:
+    """The degrees of freedom of a statement about several coefficients."""
+    return None if dof is None else float(dof.min())
+
+
+def p_values(z: np.ndarray, dof: np.ndarray | None) -> np.ndarray:
     return 2 * (special.ndtr(-np.abs(z)) if dof is None else special.stdtr(dof, -np.abs(z)))
 
 
-def largest_z_draws(covariance: np.ndarray, dof: int | None) -> np.ndarray:
+def largest_z_draws(covariance: np.ndarray, dof: float | None) -> np.ndarray:
     """Sorted draws of max |z| under the null, from a fixed stream so that results repeat."""
     scale = np.sqrt(covariance.diagonal())
     spread, axes = np.linalg.eigh(covariance / np.outer(scale, scale))
@@ -40,7 +48,7 @@ def largest_z_draws(covariance: np.ndarray, dof: int | None) -> np.ndarray:
     return np.sort(largest)
 
 
-def joint_critical_value(level: float, covariance: np.ndarray, dof: int | None) -> float:
+def joint_critical_value(level: float, covariance: np.ndarray, dof: float | None) -> float:
     single = critical_value(level, dof)
     if len(covariance) == 1:
         return single
@@ -48,12 +56,12 @@ def joint_critical_value(level: float, covariance: np.ndarray, dof: int | None) 
 
 
 def adjusted_p_values(
-    z: np.ndarray, covariance: np.ndarray, dof: int | None, method: str
+    z: np.ndarray, covariance: Covariance, dof: np.ndarray | None, method: str
 ) -> np.ndarray:
     raw, count = p_values(z, dof), len(z)
     order, adjusted = np.argsort(raw), np.empty(count)
     if method == "max-t":
-        draws = largest_z_draws(covariance, dof)
+        draws = largest_z_draws(covariance.dense(), fewest(dof))
         simulated = 1 - np.searchsorted(draws, np.abs(z)) / len(draws)
         # The exact value lies within these bounds, which also cover the far tail.
         adjusted = np.clip(np.where(simulated > 0, simulated, 1), raw, raw * count)
@@ -77,7 +85,21 @@ def quadratic_form(vector: np.ndarray, covariance: np.ndarray) -> tuple[float, i
     return float(np.sum(((vector / scale) @ axes[:, kept]) ** 2 / spread[kept])), int(kept.sum())
 
 
-def wald_p_value(statistic: float, rank: int, dof: int | None) -> float:
+def spread_between_cells(theta: np.ndarray, covariance: Covariance, p: int) -> tuple[float, int]:
+    """The Wald statistic for the same p effects in every cell, and its rank."""
+    cells = len(theta) // p
+    if covariance.factor.shape[1] < cells and np.all(np.linalg.eigvalsh(covariance.blocks) > 0):
+        # Generalised least squares for the common effects needs no matrix of groups by groups.
+        common = np.tile(np.eye(p), (cells, 1))
+        weighted = covariance.solve(common).T
+        left = theta - common @ np.linalg.solve(weighted @ common, weighted @ theta)
+        return float(left @ covariance.solve(left[:, None])[:, 0]), len(theta) - p
+    steps = covariance.dense()
+    steps = steps[p:] - steps[:-p]
+    return quadratic_form(theta[p:] - theta[:-p], steps[:, p:] - steps[:, :-p])
+
+
+def wald_p_value(statistic: float, rank: int, dof: float | None) -> float:
     """Chi-square, or Hotelling's F where the covariance comes from dof + 1 clusters."""
     if dof is None:
         return float(special.chdtrc(rank, statistic))

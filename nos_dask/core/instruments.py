@@ -7,31 +7,48 @@ from scipy.optimize import brentq
 
 from nos_dask.core.estimate import Evidence, score_shift
 from nos_dask.core.inference import check_level, quadratic_form, wald_p_value
-from nos_dask.core.moments import Moments, meat
+from nos_dask.core.moments import Moments, cells_of
 from nos_dask.core.solver import bread, solve
 
-# Montiel Olea and Pflueger's (2013) bound for a worst-case bias of 10% with one instrument.
+# Montiel Olea and Pflueger's (2013) bound on the effective F, for a worst-case bias of 10%.
 WEAK_F = 23.1
 
 
 def first_stage_f(evidence: Evidence) -> np.ndarray:
-    """Robust Sanderson-Windmeijer F of each treatment, on the rows that the estimate rests on."""
-    parts = [evidence.every_row()[0]]
-    if (sample := evidence.sample) is not None:
-        unclustered = replace(sample.residuals, cluster=None)
-        parts.insert(0, Moments.of(unclustered, parts[0].centre, sample.a, sample.b_sampling))
+    """Each cell's effective F for each treatment, on the rows that its estimate rests on."""
+    cells, sample = evidence.every_row(), evidence.sample
+    if sample is None:
+        return np.array([_effective_f([cell]) for cell in cells])
+    drawn = replace(sample.residuals, cluster=None)
+    draws = [
+        Moments.of(drawn.take(rows), cell.centre, sample.a[rows], sample.b_sampling[rows])
+        for rows, cell in zip(cells_of(drawn.group, len(cells) - 1), cells)
+    ]
+    return np.array([_effective_f(list(parts)) for parts in zip(draws, cells)])
+
+
+def _effective_f(parts: list[Moments]) -> np.ndarray:
+    """Montiel Olea and Pflueger's F from the first of `parts`, with the noise of them all.
+
+    With several treatments, it is that of what the others leave of each, as in Sanderson and
+    Windmeijer (2016). The robust F would weigh the instruments by their precision, which
+    two-stage least squares does not.
+    """
     moments = parts[0]
     p, k = moments.p, moments.k
     jacobian, ww = moments.times_w[1 : 1 + p].T, moments.times_w[-k:]
-    strengths = np.empty(p)
+    inverse, strengths = bread(ww, ww), np.empty(p)
     for j in range(p):
-        others, contrast = np.arange(p) != j, np.ones(p)
+        others, contrast, metric = np.arange(p) != j, np.ones(p), inverse
         if p > 1:
-            contrast[others] = -bread(jacobian[:, others], ww) @ jacobian[:, j]
+            through_others = bread(jacobian[:, others], ww)
+            contrast[others] = -through_others @ jacobian[:, j]
+            metric = inverse - inverse @ jacobian[:, others] @ through_others
         explained = jacobian @ contrast
-        residual = moments.w_map(np.concatenate([[0], contrast, -bread(ww, ww) @ explained]))
-        noise = sum(meat([part], [residual]) for part in parts)
-        strengths[j] = quadratic_form(explained, np.asarray(noise))[0] / (k - p + 1)
+        residual = moments.w_map(np.concatenate([[0], contrast, -inverse @ explained]))
+        noise = np.sum(metric * sum(part.meat(residual) for part in parts))
+        signal = explained @ metric @ explained
+        strengths[j] = signal / max(noise, 1e-15 * signal)  # a perfect first stage has no noise
     return strengths
 
 
@@ -40,14 +57,14 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     weights = moments.w_map(moments.error_combination(theta))
     total = weights @ moments.sums
     weights[:, 0] -= total / moments.sums[0]
-    covariance = meat([moments], [weights])
+    covariance = moments.meat(weights)
     if evidence.reduced:
         shift = evidence.multiple * score_shift(evidence.passes[0][0], evidence.reduced[0], theta)
         covariance = covariance + np.outer(shift, shift)
     return total, covariance
 
 
-def overidentification(evidence: Evidence, dof: int | None) -> tuple[float, int, float]:
+def overidentification(evidence: Evidence, dof: float | None) -> tuple[float, int, float]:
     """Hansen's J over every row, its degrees of freedom and its p-value."""
     moments = evidence.every_row()[0]
     score, covariance = _score(evidence, moments, solve(moments).theta)
@@ -57,12 +74,14 @@ def overidentification(evidence: Evidence, dof: int | None) -> tuple[float, int,
     return statistic, rank, wald_p_value(statistic, rank, dof)
 
 
-def anderson_rubin(evidence: Evidence, level: float, dof: int | None) -> list[tuple[float, float]]:
+def anderson_rubin(
+    evidence: Evidence, level: float, dof: float | None
+) -> list[tuple[float, float]]:
     """The effects of one treatment that the score test over every row does not reject."""
     check_level(level)
     moments = evidence.every_row()[0]
     solution = solve(moments)
-    scale = np.sqrt(meat([moments], [solution.influence])[0, 0])
+    scale = np.sqrt(moments.meat(solution.influence)[0, 0])
 
     def margin(position: float) -> float:
         theta = solution.theta + scale * np.sinh(position)

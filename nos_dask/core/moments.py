@@ -11,12 +11,12 @@ from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from nos_dask.core.clusters import ClusterSums, joint_meat
+from nos_dask.core.clusters import ClusterSums
 from nos_dask.core.scores import Residuals
 
 _PRODUCTS_AT_ONCE = 100_000  # keeps the table of products in cache
+MOST_LEVERAGE = 1 - 1e-9  # an effect that rests on one cluster gets a vast, finite variance
 
 
 @cache
@@ -127,6 +127,23 @@ class Moments:
         weights[np.arange(self.k), self.index[:, -self.k :]] = combination[:, None]
         return weights
 
+    def cluster_inflation(self) -> np.ndarray | float:
+        """A cluster's residuals fall short by its leverage; this factor restores them."""
+        assert self.clusters is not None
+        if not self.clusters.jackknife:
+            count = len(self.clusters.keys)
+            return float(np.sqrt(count / max(count - 1, 1)))
+        places = self.index[-self.k :, -self.k :]
+        traces = np.tensordot(np.linalg.inv(self.sums[places]), self.clusters.sums[places])
+        return 1 / (1 - np.minimum(traces / self.k, MOST_LEVERAGE))
+
+    def meat(self, weights: np.ndarray, *, clustered: bool = True) -> np.ndarray:
+        """Covariance of the totals `weights @ products`."""
+        if clustered and self.clusters is not None:
+            totals = weights @ self.clusters.sums * self.cluster_inflation()
+            return totals @ totals.T
+        return weights @ np.asarray(self.gram) @ weights.T
+
 
 def _products(c: np.ndarray, index: np.ndarray, k: int) -> np.ndarray:
     products = np.empty((index.max() + 1, c.shape[1]))
@@ -136,26 +153,18 @@ def _products(c: np.ndarray, index: np.ndarray, k: int) -> np.ndarray:
     return products
 
 
-def meat(cells: list[Moments], maps: list[np.ndarray], *, clustered: bool = True) -> np.ndarray:
-    """Covariance of the stacked totals `maps[i] @ products`, over disjoint sets of rows."""
-    parts = [cell.clusters for cell in cells if cell.clusters is not None]
-    if clustered and parts:
-        return joint_meat(parts, maps)
-    return block_diag(*(m @ np.asarray(cell.gram) @ m.T for cell, m in zip(cells, maps)))
-
-
-def cells_of(residuals: Residuals, groups: int) -> list[np.ndarray | slice]:
+def cells_of(group: np.ndarray | None, groups: int) -> list[np.ndarray | slice]:
     """The rows of each cell: cell 0 is every row, and cell 1 + g is group g."""
-    if residuals.group is None:
+    if group is None:
         return [slice(None)]
-    order = np.argsort(residuals.group, kind="stable")
-    ends = np.cumsum(np.bincount(residuals.group, minlength=groups))
+    order = np.argsort(group, kind="stable")
+    ends = np.cumsum(np.bincount(group, minlength=groups))
     return [slice(None), *np.split(order, ends[:-1])]
 
 
 def tally(residuals: Residuals, centres: np.ndarray, *, meat: bool = True) -> list[Moments]:
     """Moments for each cell, around that cell's row of `centres`."""
-    cells = cells_of(residuals, len(centres) - 1)
+    cells = cells_of(residuals.group, len(centres) - 1)
     return [Moments.of(residuals.take(rows), c, meat=meat) for rows, c in zip(cells, centres)]
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
-from nos_dask.core.moments import Moments, meat
+from nos_dask.core.moments import Moments
 from nos_dask.core.solver import solve
 
 
@@ -33,7 +33,7 @@ class Confounding:
         squares[:, 0] -= means
         scale = np.sqrt(sigma2 * nu2)
         scale_influence = (nu2 * squares[0] - sigma2 * squares[1]) / (2 * scale * total)
-        covariance = meat([moments], [np.array([solution.influence[j], scale_influence])])
+        covariance = moments.meat(np.array([solution.influence[j], scale_influence]))
         covariance[0, 0] = max(covariance[0, 0], variance)
         return cls(theta, float(scale), covariance)
 

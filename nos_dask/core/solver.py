@@ -104,9 +104,16 @@ class Separated(ConvergenceError):
 
 
 def logistic_regression(
-    design: np.ndarray, y: np.ndarray, weight: np.ndarray, offset: np.ndarray | float = 0.0
+    design: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    offset: np.ndarray | float = 0.0,
+    reach: float = 0.0,
 ) -> np.ndarray:
-    """Maximum-likelihood coefficients for the rows of `design`. Separation is an error."""
+    """Maximum-likelihood coefficients for the rows of `design`. Separation is an error.
+
+    With `reach`, a step may be that share of the coefficients, to find a narrow separation.
+    """
     scale = np.sqrt(np.mean(design**2, axis=1))
     scale[scale == 0] = 1
     design, beta = design / scale[:, None], np.zeros(len(design))
@@ -114,7 +121,7 @@ def logistic_regression(
         chance = expit(offset + beta @ design)
         hessian = (design * (weight * chance * (1 - chance))) @ design.T
         step = np.linalg.lstsq(hessian, design @ (weight * (y - chance)), rcond=1e-15)[0]
-        beta += step / max(1.0, np.abs(step).max() / 2)
+        beta += step / max(1.0, np.abs(step).max() / max(2, reach * np.abs(beta).max()))
         if np.array_equal(beta @ design > 0, y > 0):
             raise Separated(_NO_ROOT)
         if np.abs(step).max() < 1e-9:

@@ -1,5 +1,7 @@
 """From Arrow columns to the numbers that learners and scores use. The pilot fixes the rules."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nos_dask import limits
+from nos_dask.core import extremes
 from nos_dask.core.randomness import scramble
 from nos_dask.data.numerals import numbers_as_text
 from nos_dask.data.roles import CATEGORICAL_ADVICE, Roles
@@ -28,6 +31,7 @@ class Encoded:
     weight: np.ndarray | None
     group: np.ndarray | None
     cluster: np.ndarray | None
+    frame: pd.DataFrame | None = None  # controls, then treatments, for the user's own estimator
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,8 +42,13 @@ class Encoded:
         return self.rows if self.cluster is None else self.cluster
 
     def take(self, positions: np.ndarray) -> Self:
-        taken = {k: a.take(positions, axis=-1) for k, a in vars(self).items() if a is not None}
-        return replace(self, **taken)
+        arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
+        taken: dict[str, Any] = {name: a.take(positions, axis=-1) for name, a in arrays.items()}
+        if isinstance(self.features, dict):
+            taken["features"] = {j: a[positions] for j, a in self.features.items()}
+        return replace(
+            self, **taken, frame=None if self.frame is None else self.frame.take(positions)
+        )
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Control:
     levels: pa.Array | None = None
     shift: Any = 0
     scale: float = 1.0
+    codes: tuple[Any, ...] = ()  # numbers that count as missing
+    fences: tuple[float, float] | None = None  # a row with a value beyond them is set aside
 
     def encode(self, column: pa.ChunkedArray) -> np.ndarray:
         """The column as float32. One that is so already stays in Arrow's memory."""
@@ -57,6 +68,21 @@ class Control:
             codes = pc.index_in(nan_as_null(column), self.levels).fill_null(len(self.levels))
             return np.asarray(codes, np.float32)
         values = numbers(column)
+        if self.codes:
+            return np.where(np.isin(values, self.codes), np.float32("nan"), self._scaled(values))
+        return self._scaled(values)
+
+    def strays(self, encoded: np.ndarray) -> np.ndarray | None:
+        """Which of the encoded values lie beyond the fences; None if none do."""
+        if self.fences is None or not len(encoded):
+            return None
+        low, high = ((fence - self.shift) * self.scale for fence in self.fences)
+        ends = np.array([np.fmin.reduce(encoded), np.fmax.reduce(encoded)])
+        if not extremes.outside(ends, (low, high)).any():
+            return None
+        return extremes.outside(encoded, (low, high))
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
         if self.shift:
             values = (values.astype(np.int64) if values.dtype.kind == "u" else values) - self.shift
         if values.dtype == np.float64 or self.scale != 1:
@@ -73,18 +99,24 @@ class Encoder:
     two_levels: dict[str, list[Any]]  # a binary target's values for 0 and for 1
     groups: pa.Array | None
     weight_scale: float
+    with_frame: bool
 
     @classmethod
-    def fit(cls, table: pa.Table, roles: Roles, groups: pa.Array | None) -> Self:
-        controls = [_control(name, table[name], name in roles.categorical) for name in roles.x]
+    def fit(
+        cls, table: pa.Table, roles: Roles, groups: pa.Array | None, *, screen: bool, frame: bool
+    ) -> Self:
+        """`screen` guards against extreme values, and `frame` keeps the columns as they came."""
+        made = [_control(n, table[n], n in roles.categorical, screen) for n in roles.x]
+        fences = iter(extremes.joint_fences([tails for _, tails in made if tails], len(table)))
+        controls = [replace(own, fences=next(fences)) if tails else own for own, tails in made]
         two_levels: dict[str, list[Any]] = {}
         for name, label in zip(roles.targets, roles.labels):
             if family(table[name].type) == "boolean":
                 two_levels[name] = [False, True]
             elif family(table[name].type) == "text":
-                two_levels[name] = _two_levels(table[name], label)
+                two_levels[name] = _two_levels(table[name], label, roles.levels.get(name, []))
         scale = float(numbers(table[roles.weights]).mean(dtype=float)) if roles.weights else 1.0
-        return cls(roles, controls, two_levels, groups, scale)
+        return cls(roles, controls, two_levels, groups, scale, frame)
 
     @property
     def levels(self) -> np.ndarray:
@@ -97,8 +129,11 @@ class Encoder:
         rows: np.ndarray,
         keep: np.ndarray | None = None,
         used: np.ndarray | None = None,
-    ) -> Encoded:
-        """The rows at `keep`, with a matrix of every feature or just the columns in `used`."""
+    ) -> tuple[Encoded, Counter[str]]:
+        """The rows at `keep`, with a matrix of every feature or just the columns in `used`.
+
+        Rows with a value beyond a control's fences are left out, and counted by control.
+        """
         roles, subset = self.roles, keep is not None and len(keep) < len(table)
 
         def column(name: str) -> pa.ChunkedArray:
@@ -109,8 +144,13 @@ class Encoder:
         if used is None:  # Arrow's pool has pages to spare, where NumPy would ask the system anew
             memory = pa.allocate_buffer(4 * len(self.controls) * len(rows))
             features = np.frombuffer(memory, np.float32).reshape(len(self.controls), len(rows))
+        set_aside, inside = Counter[str](), np.ones(len(rows), bool)
         for j in range(len(self.controls)) if used is None else used.tolist():
-            features[j] = self.controls[j].encode(column(self.controls[j].name))
+            control = self.controls[j]
+            features[j] = control.encode(column(control.name))
+            if (strays := control.strays(features[j])) is not None:
+                set_aside[control.name] = int(np.count_nonzero(strays & inside))
+                inside &= ~strays
         targets = np.empty((len(roles.targets), len(rows)))
         for target, name, label in zip(targets, roles.targets, roles.labels):
             target[:] = self._target(column(name), name, label)
@@ -127,7 +167,22 @@ class Encoder:
         for name in roles.cluster:
             key = _hashed(column(name))
             cluster = key if cluster is None else scramble(cluster * np.uint64(31) + key)
-        return Encoded(rows, features, targets, weight, group, cluster)
+        frame = None
+        # An estimator whose target was constant is never fitted, and then its columns go unread.
+        if self.with_frame and (used is None or len(used) == len(self.controls)):
+            columns = {c.name: self._as_it_came(c, column(c.name)) for c in self.controls}
+            frame = pd.DataFrame(columns | dict(zip(roles.d, targets[1:])), copy=False)
+        data = Encoded(rows, features, targets, weight, group, cluster, frame)
+        return data.take(np.flatnonzero(inside)) if set_aside else data, +set_aside
+
+    def _as_it_came(self, control: Control, column: pa.ChunkedArray) -> pd.Series:
+        """A category has the same levels in every batch, and any new ones after them."""
+        series, declared = column.to_pandas(), self.roles.levels.get(control.name)
+        if control.levels is None or control.name not in self.roles.categorical:
+            return series
+        known = pd.Index(declared or control.levels.drop_null().sort().to_pandas())
+        new = pd.Index(series.dropna().unique()).difference(known)
+        return series.astype(pd.CategoricalDtype(known.append(new) if len(new) else known))
 
     def _target(self, column: pa.ChunkedArray, name: str, label: str) -> np.ndarray:
         if family(column.type) != "text":
@@ -143,6 +198,7 @@ class Encoder:
         return {
             "controls": [
                 {"name": c.name, "shift": c.shift, "scale": c.scale}
+                | {"missing_codes": list(c.codes), "fences": c.fences}
                 if c.levels is None
                 else {"name": c.name, "levels": plain_values(c.levels)}
                 for c in self.controls
@@ -155,8 +211,9 @@ def plain_values(values: pa.Array) -> list[Any]:
     return [v if isinstance(v, str | int | float | None) else str(v) for v in values.to_pylist()]
 
 
-def _two_levels(column: pa.ChunkedArray, label: str) -> list[str]:
-    levels = sorted(pc.unique(column).to_pylist())
+def _two_levels(column: pa.ChunkedArray, label: str, declared: Sequence[str] = ()) -> list[str]:
+    place = {level: i for i, level in enumerate(declared)}
+    levels = sorted(pc.unique(column).to_pylist(), key=lambda v: (place.get(v, len(place)), v))
     if len(levels) == 1:
         raise IdentificationError(f"{label} is constant among the training rows")
     if len(levels) > 2:
@@ -166,7 +223,9 @@ def _two_levels(column: pa.ChunkedArray, label: str) -> list[str]:
     return levels
 
 
-def _control(name: str, column: pa.ChunkedArray, declared: bool) -> Control:
+def _control(
+    name: str, column: pa.ChunkedArray, declared: bool, screen: bool
+) -> tuple[Control, extremes.Tails | None]:
     if declared or family(column.type) == "text":
         counts = pa.Table.from_struct_array(pc.value_counts(nan_as_null(column)))
         limits.require_at_most(len(counts), limits.LEVELS, f"levels of {name!r}")
@@ -175,17 +234,33 @@ def _control(name: str, column: pa.ChunkedArray, declared: bool) -> Control:
                 f"control {name!r} holds numbers as text, such as {stray!r}: {CATEGORICAL_ADVICE}"
             )
         ranked = counts.sort_by([("counts", "descending"), ("values", "ascending")])
-        return Control(name, ranked["values"].combine_chunks())
-    values = numbers(column.slice(0, 4_000))
-    values = np.sort(values[values == values])
+        return Control(name, ranked["values"].combine_chunks()), None
+    values = numbers(column)
+    ordered = np.sort(values)
+    ordered = ordered[: np.searchsorted(ordered, np.nan)] if values.dtype.kind == "f" else ordered
+    if not len(ordered):
+        return Control(name), None
+    tails = extremes.Tails.of(ordered)
+    codes = extremes.missing_codes(extremes.within(ordered, tails.fences()))[
+        : None if screen else 0
+    ]
+    if len(codes):
+        tails = extremes.Tails.of(ordered[~np.isin(ordered, codes)])
+    head = values[:4_000]
+    head = head[(head == head) & ~np.isin(head, codes) & ~extremes.outside(head, tails.fences())]
+    control = Control(name, None, *_shift_and_scale(np.sort(head)), tuple(codes.tolist()))
+    return control, tails if screen else None
+
+
+def _shift_and_scale(values: np.ndarray) -> tuple[Any, float]:
     if not len(values):
-        return Control(name)
+        return 0, 1.0
     # The rules depend on the values alone, so a column encodes alike in any type that holds it.
     low, middle, high = (values[int(share * (len(values) - 1))].item() for share in (0.1, 0.5, 0.9))
     spread = high - low or values[-1].item() - values[0].item()
     size = spread or abs(middle) or 1
     scale = 1.0 if 1e-9 < size < 1e9 else 2.0 ** -round(np.log2(float(size)))
-    return Control(name, None, middle if abs(middle) > 30 * spread else 0, scale)
+    return middle if abs(middle) > 30 * spread else 0, scale
 
 
 def _hashed(column: pa.ChunkedArray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from nos_dask.core.randomness import fold_of
 from nos_dask.learners.fitted import Features
@@ -24,12 +25,14 @@ class CrossFit:
     def used(self) -> np.ndarray:
         return np.unique(np.concatenate([model.used for fit in self.fits for model in fit.models]))
 
-    def predict(self, features: Features, units: np.ndarray) -> np.ndarray:
+    def predict(
+        self, features: Features, units: np.ndarray, frame: pd.DataFrame | None
+    ) -> np.ndarray:
         if len(self.fits) == 1:
-            return self.fits[0].predict(features, np.arange(len(units)))
+            return self.fits[0].predict(features, np.arange(len(units)), frame)
         folds = fold_of(self.seed, self.repeat, units, len(self.fits))
         predictions = np.empty((len(self.fits[0].models), len(units)))
         for k, fit in enumerate(self.fits):
             rows = np.flatnonzero(folds == k)
-            predictions[:, rows] = fit.predict(features, rows)
+            predictions[:, rows] = fit.predict(features, rows, frame)
         return predictions

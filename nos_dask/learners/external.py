@@ -1,39 +1,42 @@
 """Any scikit-learn regressor or classifier as a learner."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import has_fit_parameter
 
 from nos_dask import limits
 from nos_dask.errors import OptionError
+from nos_dask.learners import inspection
 from nos_dask.learners.training import TrainingSet
 
 _VALUES_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
-class External:
-    """The estimator sees indicators for categories and, if it takes no NaN, filled gaps."""
+class AsMatrix:
+    """Numbers alone: indicators for categories and, for an estimator without NaN, filled gaps."""
 
-    estimator: Any
     levels: np.ndarray
     fill: np.ndarray | None
     gappy: np.ndarray
 
-    @property
-    def chosen(self) -> str:
-        return type(self.estimator).__name__
+    @classmethod
+    def of(cls, estimator: Any, data: TrainingSet) -> Self:
+        name = type(estimator).__name__
+        limits.require_at_most(int(data.levels.sum()), limits.INDICATORS, f"levels for {name}")
+        numeric = data.features[data.levels == 0]
+        present = ~np.isnan(numeric)
+        fill = np.nansum(numeric, axis=1, dtype=float) / np.maximum(present.sum(axis=1), 1)
+        takes_nan = not isinstance(estimator, Pipeline) and get_tags(estimator).input_tags.allow_nan
+        return cls(data.levels, None if takes_nan else fill, ~present.all(axis=1))
 
-    @property
-    def used(self) -> np.ndarray:
-        return np.arange(len(self.levels))
-
-    def design(self, features: np.ndarray) -> np.ndarray:
+    def __call__(self, features: np.ndarray, frame: Any, rows: np.ndarray | slice) -> Any:
+        features = features[:, rows]
         numeric = features[self.levels == 0]
         parts = [numeric]
         if self.fill is not None:
@@ -43,14 +46,59 @@ class External:
             parts.append(features[column] == np.arange(self.levels[column] - 1)[:, None])
         return np.vstack(parts, dtype=float).T
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
+
+@dataclass(frozen=True)
+class AsFrame:
+    """The user's own columns. `fill` serves an estimator that has met no gap, and takes none."""
+
+    width: int
+    fill: dict[str, float]
+
+    @classmethod
+    def of(cls, estimator: Any, data: TrainingSet) -> Self:
+        return cls(len(data.levels), {})
+
+    def __call__(self, features: np.ndarray, frame: Any, rows: np.ndarray | slice) -> Any:
+        own = frame.iloc[rows, : self.width].reset_index(drop=True)
+        return own.fillna(self.fill) if self.fill else own
+
+
+@dataclass(frozen=True)
+class External:
+    estimator: Any
+    levels: np.ndarray
+    inputs: AsMatrix | AsFrame
+
+    @property
+    def chosen(self) -> str:
+        return type(self.estimator).__name__
+
+    @property
+    def used(self) -> np.ndarray:
+        return np.arange(len(self.levels))
+
+    def predict(self, features: np.ndarray, frame: Any) -> np.ndarray:
         step = max(1, _VALUES_AT_ONCE // (len(self.levels) + int(self.levels.sum())))
-        designs = (
-            self.design(features[:, i : i + step]) for i in range(0, features.shape[1], step)
-        )
+        spans = (slice(i, i + step) for i in range(0, features.shape[1], step))
+        try:
+            return np.concatenate([self._mean(self.inputs(features, frame, s)) for s in spans])
+        except ValueError as failure:
+            raise OptionError(f"the learner {self.chosen} cannot predict: {failure}") from failure
+
+    def _mean(self, inputs: Any) -> np.ndarray:
         if is_classifier(self.estimator):
-            return np.concatenate([self.estimator.predict_proba(x)[:, 1] for x in designs])
-        return np.concatenate([np.ravel(self.estimator.predict(x)) for x in designs])
+            return self.estimator.predict_proba(inputs)[:, 1]
+        return np.ravel(self.estimator.predict(inputs))
+
+    def ready_for_gaps(self, trained_on: pd.DataFrame) -> Self:
+        """A column that is whole among the training rows may have gaps further on."""
+        whole = trained_on.select_dtypes("number").dropna(axis=1)
+        try:
+            if np.isfinite(self._mean(trained_on.head(1).assign(**dict.fromkeys(whole, np.nan)))):
+                return self
+        except ValueError:
+            pass
+        return replace(self, inputs=AsFrame(len(self.levels), whole.mean().to_dict()))
 
     def describe(self) -> dict[str, Any]:
         return describe_estimator(self.estimator)
@@ -65,34 +113,36 @@ def describe_estimator(estimator: Any) -> dict[str, Any]:
 def fit_external(
     template: Any, data: TrainingSet, target: np.ndarray, seed: int, label: str
 ) -> External:
-    estimator, name = clone(template), type(template).__name__
-    unseeded = [
-        key
-        for key, value in estimator.get_params().items()
-        if key.rpartition("__")[2] == "random_state" and value is None
-    ]
-    estimator.set_params(**dict.fromkeys(unseeded, seed % 2**31))
-    if is_classifier(estimator) and not np.array_equal(np.unique(target), [0, 1]):
+    """Fit on the first form of the controls that the estimator accepts."""
+    name = type(template).__name__
+    if is_classifier(template) and not np.array_equal(np.unique(target), [0, 1]):
         raise OptionError(
             f"{name} is a classifier, but {label} does not take just the values 0 and 1: "
             "give that role a regressor, as in learner={'y': ..., 'd': ...}"
         )
-    limits.require_at_most(int(data.levels.sum()), limits.INDICATORS, f"levels for {name}")
-
-    numeric = data.features[data.levels == 0]
-    present = ~np.isnan(numeric)
-    fill = np.nansum(numeric, axis=1, dtype=float) / np.maximum(present.sum(axis=1), 1)
-    takes_nan = not isinstance(estimator, Pipeline) and get_tags(estimator).input_tags.allow_nan
-    model = External(estimator, data.levels, None if takes_nan else fill, ~present.all(axis=1))
-
     order = np.argsort(data.rows)  # the table's own order, as other DML software passes it
-    extra = {}
-    if data.weighted:
-        prefix, last = "", estimator
-        if isinstance(estimator, Pipeline):
-            prefix, last = f"{estimator.steps[-1][0]}__", estimator.steps[-1][1]
-        if not has_fit_parameter(last, "sample_weight"):
-            raise OptionError(f"{name} takes no sample_weight, so it cannot honour weights")
-        extra[f"{prefix}sample_weight"] = data.weight[order]
-    estimator.fit(model.design(data.features[:, order]), target[order], **extra)
-    return model
+    extra = {inspection.weight_keyword(template): data.weight[order]} if data.weighted else {}
+    failures = []
+    for form in _forms(template, data):
+        estimator = clone(template)
+        inspection.set_seeds(estimator, seed % 2**31)
+        try:
+            model = External(estimator, data.levels, form.of(template, data))
+            inputs = model.inputs(data.features, data.frame, order)
+            estimator.fit(inputs, target[order], **extra)
+        except MemoryError:
+            raise
+        except Exception as failure:  # the user's own code may raise anything
+            failures.append(failure)
+            continue
+        return model.ready_for_gaps(inputs) if form is AsFrame else model
+    if isinstance(failures[0], OptionError):
+        raise failures[0]
+    raise OptionError(f"the learner {name} cannot fit {label}: {failures[0]}") from failures[0]
+
+
+def _forms(estimator: Any, data: TrainingSet) -> list[type[AsMatrix] | type[AsFrame]]:
+    # Given a frame, an estimator that wants numbers would take a category's codes for amounts.
+    if data.frame is None or (data.levels.any() and not inspection.reads_categories(estimator)):
+        return [AsMatrix]
+    return [AsFrame, AsMatrix] if inspection.parts(estimator) else [AsMatrix, AsFrame]

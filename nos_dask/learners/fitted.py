@@ -113,7 +113,7 @@ class Opaque(Protocol):
     def chosen(self) -> str: ...
     @property
     def used(self) -> np.ndarray: ...
-    def predict(self, features: np.ndarray) -> np.ndarray: ...
+    def predict(self, features: np.ndarray, frame: Any) -> np.ndarray: ...
     def describe(self) -> dict[str, Any]: ...
 
 
@@ -167,7 +167,9 @@ class Bank:
         )
         self._cells = kernels.cut_into_cells(*self._nodes)
 
-    def predict(self, features: Features, rows: np.ndarray | None = None) -> np.ndarray:
+    def predict(
+        self, features: Features, rows: np.ndarray | None = None, frame: Any = None
+    ) -> np.ndarray:
         """One row of predictions a model, at the ascending `rows` or at all of a matrix's."""
         rows = np.arange(len(features[0])) if rows is None else rows
         out = np.empty((len(self.models), len(rows)))
@@ -178,7 +180,8 @@ class Bank:
             raise IndexError("the rows to predict lie outside the features")
         for target, model in zip(out, self.models):
             if not isinstance(model, Additive):
-                target[:] = model.predict(np.array([features[j][rows] for j in model.used]))
+                matrix = np.array([features[j][rows] for j in model.used])
+                target[:] = model.predict(matrix, None if frame is None else frame.take(rows))
                 continue
             target[:] = model.offset
             for column, effects in model.level_effects.items():
@@ -189,5 +192,5 @@ class Bank:
         return out
 
 
-def predict(model: Fitted, features: np.ndarray) -> np.ndarray:
-    return Bank([model]).predict(features)[0]
+def predict(model: Fitted, features: np.ndarray, frame: Any = None) -> np.ndarray:
+    return Bank([model]).predict(features, None, frame)[0]

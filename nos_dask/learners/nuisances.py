@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import logit
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
@@ -43,8 +44,10 @@ class Nuisances:
     def __post_init__(self) -> None:
         self.bank = Bank(self.models)
 
-    def predict(self, features: Features, rows: np.ndarray | None = None) -> np.ndarray:
-        fits = self.bank.predict(features, rows)
+    def predict(
+        self, features: Features, rows: np.ndarray, frame: pd.DataFrame | None
+    ) -> np.ndarray:
+        fits = self.bank.predict(features, rows, frame)
         for effect, treatment in zip(self.carried, fits[1:]):
             fits[0] += effect * treatment
         return fits
@@ -70,7 +73,7 @@ def fit_nuisances(
         return Nuisances(models, np.zeros(0))
 
     d = values[1 : 1 + p]
-    v = d - Bank(models[:p]).predict(data.features)
+    v = d - Bank(models[:p]).predict(data.features, None, data.frame)
     if targets.logistic:
         if targets.learner(0).name in TAKES_A_MARGIN:
             g, theta = _g_of_log_odds(targets.learner(0), data, y, d, v, seed)
@@ -132,11 +135,13 @@ def _refitted_log_odds(
     learner, label = targets.learner(0), targets.labels[0]
     centred = (d - d.mean(axis=1, keepdims=True)).astype(np.float32)
     levels = np.append(data.levels, np.zeros(len(d), np.intp))
-    wide = TrainingSet(np.vstack([data.features, centred]), levels, data.weight, data.rows)
+    features = np.vstack([data.features, centred])
+    wide = TrainingSet(features, levels, data.weight, data.rows, data.frame)
     first_half, chance = np.arange(len(y)) < len(y) // 2, np.empty(len(y))
     for train in (first_half, ~first_half):
         model = fit_mean(learner, wide.subset(train), y[train], seed, label)
-        chance[~train] = predict(model, wide.features[:, ~train])
+        held = wide.subset(~train)
+        chance[~train] = predict(model, held.features, held.frame)
     edge = 0.02 * y.var()
     log_odds = logit(np.clip(chance, edge, 1 - edge))[y == 0]
     if learner.estimator is not None and is_classifier(learner.estimator):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import xgboost as xgb
 from scipy.special import expit
 
@@ -42,9 +43,15 @@ class TrainingSet:
     """Rows in random order with each cluster together, so that any slice is a fair hold-out."""
 
     def __init__(
-        self, features: np.ndarray, levels: np.ndarray, weight: np.ndarray, rows: np.ndarray
+        self,
+        features: np.ndarray,
+        levels: np.ndarray,
+        weight: np.ndarray,
+        rows: np.ndarray,
+        frame: pd.DataFrame | None = None,
     ) -> None:
-        self.features, self.levels, self.rows = features, levels, rows
+        """`frame` starts with the same features, as the user gave them."""
+        self.features, self.levels, self.rows, self.frame = features, levels, rows, frame
         self.weight = (weight / weight.mean()).astype(np.float32).astype(float)
         self.weighted = bool(np.ptp(self.weight) > 0)
         count = len(weight)
@@ -56,7 +63,8 @@ class TrainingSet:
 
     def subset(self, keep: np.ndarray) -> Self:
         features = np.compress(keep, self.features, axis=1)
-        return type(self)(features, self.levels, self.weight[keep], self.rows[keep])
+        frame = None if self.frame is None else self.frame[keep]
+        return type(self)(features, self.levels, self.weight[keep], self.rows[keep], frame)
 
     @property
     def linear(self) -> LinearDesign:

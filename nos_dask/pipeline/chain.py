@@ -131,7 +131,7 @@ def analyse(
     def result(own: _Plan) -> Result:
         scored = swept[list(scorers).index(own.job)]
         evidence, total = scored.with_draw(own.step_key)
-        inputs = own.spec, layout.rows, census, own.fits, own.step, evidence, scored.quality
+        inputs = own.spec, layout.rows, census, own.fits, own.step, evidence, scored.observed
         key = digest("solve", own.job, own.step_key)
         evidence, estimates, facts = stages.run("solve", key, solve_analysis, *inputs)
         scores = partial(score_array, location, layout, scorers[own.job], own.step.rule)

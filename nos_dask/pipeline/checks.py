@@ -3,18 +3,19 @@
 import numpy as np
 from scipy.special import logit
 
-from nos_dask.core import identification
+from nos_dask.core import identification, rules
 from nos_dask.core.quality import FitSums
 from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import Separated, logistic_regression
 from nos_dask.data.encoding import Encoded, Encoder
-from nos_dask.data.roles import Roles
-from nos_dask.errors import ConvergenceError, listed
+from nos_dask.errors import ConvergenceError, IdentificationError, listed
 from nos_dask.learners.crossfit import CrossFit
 from nos_dask.learners.training import Task
 from nos_dask.pipeline.splits import unseen_share
 
 _FEWEST_EVENTS = 20
+_RULE_ROWS = 20_000
+_ORDERABLE_LEVELS = 16  # a tree can pick out any set of so few levels by their codes
 _SEPARATED = 0.1  # out-of-fold log loss, as a share of a constant's
 
 
@@ -36,7 +37,51 @@ def refuse_unidentified(data: Encoded, encoder: Encoder) -> None:
             identification.refuse_collinear(values[rows], names, role)
             if left[rows].any(axis=1).all():
                 identification.refuse_collinear(left[rows], names, role, " given the controls")
-    identification.refuse_functions_of_one_control(values, roles.labels, head, roles.x)
+    identification.refuse_functions_of_one_control(
+        values, roles.labels, head, roles.x, data.cluster
+    )
+    if encoder.levels.any():
+        _refuse_absorbed(data, encoder)
+
+
+def _refuse_absorbed(data: Encoded, encoder: Encoder) -> None:
+    roles, is_category = encoder.roles, encoder.levels > 0
+    p, count = len(roles.d), len(data.targets)
+    sets = [slice(j, j + 1) for j in range(count)]
+    sets += [own for own in (slice(1, 1 + p), slice(1 + p, count)) if own.stop - own.start > 1]
+    codes = data.features[is_category].astype(np.intp)
+    left = identification.absorbed_residuals(data.targets, codes, data.features[~is_category], sets)
+    for own in sets if left is not None else ():
+        involved = np.array(roles.labels)[own][identification.vanishes(np.asarray(left)[own])]
+        if len(involved):
+            what = involved[0] if len(involved) == 1 else f"a sum of {' and '.join(involved)}"
+            categories = listed(name for name, own in zip(roles.x, is_category) if own)
+            others = "" if is_category.all() else " and the numeric controls"
+            raise IdentificationError(
+                f"{what} is determined by the effects of {categories}{others}, so no variation "
+                "is left to estimate an effect from"
+            )
+
+
+def _refuse_rules(
+    data: Encoded, encoder: Encoder, residuals: np.ndarray, fits: list[float]
+) -> None:
+    """`residuals` and `fits` are each treatment's and instrument's, out of fold, as R2."""
+    roles, rows = encoder.roles, slice(_RULE_ROWS)
+    ordered = np.flatnonzero(encoder.levels <= _ORDERABLE_LEVELS)
+    for label, target, left, fit in zip(roles.labels[1:], data.targets[1:], residuals, fits):
+        values = np.unique(target[rows])
+        few, found = len(values) <= rules.FEW_VALUES, None
+        if len(values) < 2:
+            continue
+        if len(ordered) and (few or fit > 0.8 or len(ordered) <= rules.FEW_VALUES):
+            check = rules.deciding_controls if few else rules.formula_controls
+            found = check(target[rows], np.nan_to_num(data.features[ordered, rows], nan=-1e18))
+        # A rule on categories alone is how unit and period effects identify an effect.
+        if found is not None and not encoder.levels[ordered[found]].all():
+            raise identification.determined(label, [roles.x[j] for j in np.sort(ordered[found])])
+        if few and np.abs(left).max() < 0.1 * np.diff(values).min():  # every row is predicted
+            raise identification.determined(label, [])
 
 
 def _refuse_separation(values: np.ndarray, controls: np.ndarray, label: str) -> None:
@@ -60,8 +105,11 @@ def _refuse_separation(values: np.ndarray, controls: np.ndarray, label: str) -> 
                 raise
 
 
-def refuse_no_variation(residuals: Residuals, data: Encoded, roles: Roles) -> None:
+def refuse_no_variation(residuals: Residuals, data: Encoded, encoder: Encoder) -> None:
+    roles = encoder.roles
     scores = FitSums.of(residuals, data.targets, data.targets.mean(axis=1), None).scores()
+    left = np.vstack([residuals.v, residuals.w])[: len(scores) - 1]
+    _refuse_rules(data, encoder, left, [value for _, value in scores[1:]])
     for label, (metric, value) in zip(roles.labels, scores):
         if metric == "R2" and value > 1 - 1e-6:
             raise identification.determined(label, [])

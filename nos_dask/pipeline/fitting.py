@@ -53,7 +53,9 @@ class Fits:
 
     def residuals(self, fit: CrossFit, data: Encoded) -> Residuals:
         roles = self.encoder.roles
-        fitted = fit.predict(data.features, data.units if self.folds_by_cluster else data.rows)
+        fitted = fit.predict(
+            data.features, data.units if self.folds_by_cluster else data.rows, data.frame
+        )
         left, p = data.targets - fitted, len(roles.d)
         return Residuals(
             data.targets[0] if roles.logistic else left[0],
@@ -69,11 +71,12 @@ class Fits:
 def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Learning) -> Fits:
     training = learning.training
     groups = None if census.groups is None else census.groups["group"].combine_chunks()
-    rows = training.rows
+    rows, in_use = training.rows, "ydz" if roles.z else "yd"
+    own = [learning.learners[role].estimator is not None for role in in_use]
     while True:
         head = pilot.head(rows)
-        encoder = Encoder.fit(head.table, roles, groups)
-        data = encoder.encode(head.table, head.rows)
+        encoder = Encoder.fit(head.table, roles, groups, screen=not all(own), frame=any(own))
+        data, _ = encoder.encode(head.table, head.rows)
         rarest = rarest_value(data)
         if rarest < _ENOUGH_OF_A_RARE_VALUE and rows < training.most_rows:
             rows = training.grown(rows)
@@ -85,7 +88,9 @@ def fit(engine: Engine, roles: Roles, census: Census, pilot: Pilot, learning: Le
         if training.most_rows < 1.5 * rows or fits.reduced is None:
             return fits
         probe = pilot.head(min(_PROBE_ROWS, len(pilot) - rows), skip=rows)
-        clear, likely, possible, per_row = _forecast(fits, encoder.encode(probe.table, probe.rows))
+        clear, likely, possible, per_row = _forecast(
+            fits, encoder.encode(probe.table, probe.rows)[0]
+        )
         supported = np.maximum(per_row / training.horizon, (training.target_se or 0) ** 2 / 2)
         excess = float(np.mean(clear / supported))
         room = (training.target_se or 0) ** 2 - per_row / census.usable
@@ -106,7 +111,7 @@ class _Trainer:
 def _train(trainer: _Trainer, positions: np.ndarray, name: str, threads: int) -> Nuisances:
     data = trainer.data.take(positions)
     weight = np.ones(len(data)) if data.weight is None else data.weight
-    rows = TrainingSet(data.features, trainer.levels, weight, data.rows)
+    rows = TrainingSet(data.features, trainer.levels, weight, data.rows, data.frame)
     return fit_nuisances(
         trainer.targets, rows, data.targets, derive_seed(trainer.seed, name), threads
     )
@@ -133,7 +138,7 @@ def _fit_on(engine: Engine, encoder: Encoder, data: Encoded, learning: Learning)
     main, reduced = crossfits[: learning.repeats], crossfits[-1] if splits.reduced else None
     fits = Fits(encoder, main, reduced, splits.reduction, splits.by_cluster)
     out_of_fold = fits.residuals(crossfits[0 if fits.crossed else 1], data)
-    checks.refuse_no_variation(out_of_fold, data, roles)
+    checks.refuse_no_variation(out_of_fold, data, encoder)
     return replace(
         fits,
         # Method full has no use for its training rows' residuals, and they may be many.
@@ -141,7 +146,7 @@ def _fit_on(engine: Engine, encoder: Encoder, data: Encoded, learning: Learning)
         centres=_centres(out_of_fold, 0 if encoder.groups is None else len(encoder.groups)),
         target_means=data.targets.mean(axis=1),
         remarks=splits.remarks,
-        warnings=checks.fit_warnings(data, encoder, main),
+        warnings=splits.warnings + checks.fit_warnings(data, encoder, main),
     )
 
 
@@ -158,7 +163,7 @@ def _centres(residuals: Residuals, groups: int) -> np.ndarray:
             return start
 
     centres = np.tile(estimate(residuals), (1 + groups, 1))
-    for centre, rows in zip(centres[1:], cells_of(residuals, groups)[1:]):
+    for centre, rows in zip(centres[1:], cells_of(residuals.group, groups)[1:]):
         if len(own := residuals.take(rows)) >= 20 * len(residuals.w):
             try:
                 centre[:] = estimate(own)

@@ -1,5 +1,6 @@
 """The second read: every row's residuals, summed into moments and offered to the draws."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from nos_dask.core.clusters import COUNTED_CLUSTERS, ClusterCount
 from nos_dask.core.criteria import ScoreRule
 from nos_dask.core.draws import Candidates, Draw, Sample
 from nos_dask.core.estimate import Evidence, gap_between
-from nos_dask.core.moments import Moments, add_cells, add_optional, tally
+from nos_dask.core.moments import Moments, add_cells, add_optional, cells_of, tally
 from nos_dask.core.quality import FitSums
 from nos_dask.data.encoding import Encoded
 from nos_dask.data.source import Batch, Layout
@@ -23,12 +25,25 @@ from nos_dask.pipeline.pilot import pilot_keys
 
 
 @dataclass(frozen=True)
+class Observed:
+    """What the pass notes for the summary."""
+
+    quality: FitSums
+    clusters: list[ClusterCount]  # overall, then in each group
+    set_aside: Counter[str]  # rows, by the control that was out of range
+
+    def __add__(self, other: Self) -> Self:
+        clusters = [mine + theirs for mine, theirs in zip(self.clusters, other.clusters)]
+        return type(self)(self.quality + other.quality, clusters, self.set_aside + other.set_aside)
+
+
+@dataclass(frozen=True)
 class Totals:
     passes: list[list[Moments]]
     reduced: list[Moments]
     gap: np.ndarray | None
     candidates: list[Candidates]
-    quality: FitSums
+    observed: Observed
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -36,7 +51,7 @@ class Totals:
             add_cells(self.reduced, other.reduced),
             add_optional(self.gap, other.gap),
             [mine + theirs for mine, theirs in zip(self.candidates, other.candidates)],
-            self.quality + other.quality,
+            self.observed + other.observed,
         )
 
 
@@ -63,18 +78,18 @@ class Scorer:
         roles = self.fits.encoder.roles
         return roles.columns(tuple(roles.x[j] for j in self.used))
 
-    def encode(self, batch: Batch) -> tuple[Encoded, np.ndarray | slice]:
-        """The usable rows, and those among them that step two may use."""
+    def encode(self, batch: Batch) -> tuple[Encoded, np.ndarray | slice, Counter[str]]:
+        """The usable rows, those among them that step two may use, and the rows set aside."""
         encoder = self.fits.encoder
         keep, _ = usable_rows(batch, encoder.roles)
-        data = encoder.encode(batch.table, batch.rows, keep, self.used)
+        data, set_aside = encoder.encode(batch.table, batch.rows, keep, self.used)
         if not self.skips_pilot:
-            return data, slice(None)
+            return data, slice(None), set_aside
         keys = pilot_keys(self.fits.main[0].seed, data.rows)
-        return data, np.flatnonzero(keys > self.fits.largest_key)
+        return data, np.flatnonzero(keys > self.fits.largest_key), set_aside
 
     def __call__(self, batch: Batch) -> Totals:
-        fits, (data, scored) = self.fits, self.encode(batch)
+        fits, (data, scored, set_aside) = self.fits, self.encode(batch)
         centres = np.asarray(fits.centres)
         repeats = [fits.residuals(crossfit, data).take(scored) for crossfit in fits.main]
         main, reduced, gap = repeats[0], [], None
@@ -89,14 +104,23 @@ class Scorer:
         means = np.asarray(fits.target_means)
         targets = data.targets if isinstance(scored, slice) else data.targets.take(scored, axis=1)
         quality = FitSums.of(main, targets, means, centres[0])
-        return Totals([tally(own, centres) for own in repeats], reduced, gap, candidates, quality)
+        observed = Observed(quality, _count_clusters(data, len(centres) - 1), set_aside)
+        return Totals([tally(own, centres) for own in repeats], reduced, gap, candidates, observed)
+
+
+def _count_clusters(data: Encoded, groups: int) -> list[ClusterCount]:
+    if data.cluster is None:
+        return []
+    capacities = [COUNTED_CLUSTERS] + [COUNTED_CLUSTERS // max(groups, 1)] * groups
+    cells = cells_of(data.group, groups)
+    return [ClusterCount.of(data.cluster[rows], most) for rows, most in zip(cells, capacities)]
 
 
 @dataclass(frozen=True)
 class Scored:
     evidence: Evidence  # without a sample
     draws: dict[str, tuple[Sample, float]]
-    quality: FitSums
+    observed: Observed
 
     def with_draw(self, key: str) -> tuple[Evidence, float]:
         """The evidence with that draw's sample, if there is one, and the sum of its scores."""
@@ -135,12 +159,12 @@ def score_and_sample(
         draws = {
             key: (own.finish(), own.total) for key, own in zip(scorer.draws, totals.candidates)
         }
-        scored.append(Scored(evidence, draws, totals.quality))
+        scored.append(Scored(evidence, draws, totals.observed))
     return scored
 
 
 def _batch_scores(scorer: Scorer, rule: ScoreRule, batch: Batch) -> list[np.ndarray]:
-    (data, scored), scores = scorer.encode(batch), np.zeros(len(batch.rows))
+    (data, scored, _), scores = scorer.encode(batch), np.zeros(len(batch.rows))
     residuals = scorer.fits.residuals(scorer.fits.main[0], data).take(scored)
     scores[data.rows[scored] - batch.rows[0]] = rule.scores(residuals)
     return [scores]

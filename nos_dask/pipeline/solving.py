@@ -13,16 +13,18 @@ from nos_dask.core.estimate import (
     with_slower_rate_if_noisy,
 )
 from nos_dask.core.instruments import WEAK_F, first_stage_f
-from nos_dask.core.quality import FitSums
 from nos_dask.data.encoding import plain_values
 from nos_dask.errors import IdentificationError, OptionError, listed
 from nos_dask.pipeline.design import StepTwo
 from nos_dask.pipeline.fitting import Fits
 from nos_dask.pipeline.pilot import Census
+from nos_dask.pipeline.scoring import Observed
 from nos_dask.results.facts import Facts
 from nos_dask.spec import Analysis
 
 FEW_CLUSTERS = 40
+_FEW_EFFECTIVE = 10
+_WORSE_THAN_MEAN = -1.0  # in R2
 _FEWEST_ROWS_A_COEFFICIENT = 10
 
 
@@ -33,7 +35,7 @@ def solve_analysis(
     fits: Fits,
     step: StepTwo,
     evidence: Evidence,
-    quality: FitSums,
+    observed: Observed,
 ) -> tuple[Evidence, Estimates, Facts]:
     encoder, method = fits.encoder, step.method
     remarks, warnings = list(fits.remarks), list(fits.warnings)
@@ -59,15 +61,27 @@ def solve_analysis(
     if method == "full" and spec.method is None:
         remarks.append("The table is too small for subsampling to pay, so the method is full.")
 
-    clusters = [cell.clusters for cell in evidence.every_row() if cell.clusters]
-    counts = [len(own.keys) for own in clusters]
-    if counts and min(counts) < FEW_CLUSTERS:
-        within = " in one group" * (min(counts) < counts[0])
-        warnings.append(f"With only {min(counts)} clusters{within}, intervals may be too short.")
-    strengths = first_stage_f(evidence).tolist() if spec.z else []
-    if weak := [name for name, f in zip(spec.d, strengths) if f < WEAK_F]:
-        advice = "use the Anderson-Rubin set" if len(spec.d) == 1 else "do not trust the intervals"
-        warnings.append(f"The instruments are weak for {listed(weak)} (F < {WEAK_F}): {advice}.")
+    counts = [int(count) for count in observed.clusters]
+    overall_sums, scores = evidence.every_row()[0].clusters, observed.quality.scores()
+    warnings += _cluster_warnings(counts, estimates)
+    strengths = first_stage_f(evidence) if spec.z else np.zeros((1, 0))
+    warnings += _instrument_warnings(spec, strengths, groups)
+    if aside := observed.set_aside:
+        remarks.append(
+            f"{aside.total():,} of the rows carry no weight, since {listed(sorted(aside))} lies "
+            "too far from its other values there to be adjusted for."
+        )
+    remarks += [
+        f"In {control.name}, {listed(control.codes)} lies far from all other values and counts as "
+        "missing."
+        for control in encoder.controls
+        if control.codes
+    ]
+    if worse := [n for n, (_, fit) in zip(encoder.roles.targets, scores) if fit < _WORSE_THAN_MEAN]:
+        warnings.append(
+            f"The learner predicts {listed(worse)} far worse than its mean does, so do not trust "
+            "the estimate: look for wild values in the controls, or take a simpler learner."
+        )
 
     details: dict[str, Any] = {
         "model": spec.kind,
@@ -84,19 +98,47 @@ def solve_analysis(
         "by": spec.by,
         "groups": groups,
         "clusters": counts,
-        "clusters_pooled": bool(clusters and clusters[0].pooled),
+        "clusters_pooled": bool(overall_sums and overall_sums.pooled),
+        "clusters_qualifier": "about" if counts and not observed.clusters[0].is_exact else "",
         "coded_as_one": {name: levels[1] for name, levels in encoder.two_levels.items()},
         "nuisances": [
             {"column": name, "learner": model.chosen, "metric": metric, "value": value}
             for name, model, (metric, value) in zip(
-                encoder.roles.targets, fits.main[0].fits[0].models, quality.scores()
+                encoder.roles.targets, fits.main[0].fits[0].models, scores
             )
         ],
-        "first_stage_f": strengths,
+        "first_stage_f": strengths[0].tolist(),
         "remarks": remarks,
         "warnings": warnings,
     }
     return evidence, estimates, Facts(**details)
+
+
+def _cluster_warnings(counts: list[int], estimates: Estimates) -> list[str]:
+    for found, own, within in (
+        (estimates.overall, counts[:1], ""),
+        (estimates.by_group, counts[1:], " in one group"),
+    ):
+        if found is None or found.effective_clusters is None:
+            break
+        effective = found.effective_clusters.min()
+        if min(own) < FEW_CLUSTERS or effective < _FEW_EFFECTIVE:
+            return [
+                f"With only {min(own):,} clusters{within}, worth {effective:.1f} equal ones, the "
+                "standard errors are rough, and the intervals are widened for that."
+            ]
+    return []
+
+
+def _instrument_warnings(spec: Analysis, strengths: np.ndarray, groups: list[Any]) -> list[str]:
+    weak, bound = strengths < WEAK_F, f"(effective F < {WEAK_F})"
+    if names := [name for name, own in zip(spec.d, weak[0]) if own]:
+        advice = "use the Anderson-Rubin set" if len(spec.d) == 1 else "do not trust the intervals"
+        return [f"The instruments are weak for {listed(names)} {bound}: {advice}."]
+    if labels := [label for label, own in zip(groups, weak[1:]) if own.any()]:
+        where = f"where {spec.by!r} is {listed(labels)}"
+        return [f"The instruments are weak {where} {bound}: do not trust the intervals there."]
+    return []
 
 
 def _refuse_thin_groups(spec: Analysis, evidence: Evidence, groups: list[Any]) -> None:

@@ -29,6 +29,7 @@ class Splits:
     reduction: int
     by_cluster: bool
     remarks: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def every(self) -> list[Split]:
@@ -37,7 +38,7 @@ class Splits:
 
 def split_rows(data: Encoded, encoder: Encoder, learning: Learning) -> Splits:
     seed, folds = learning.seed, learning.folds
-    by_cluster, remarks = _folds_can_follow_clusters(data, encoder, seed, folds)
+    by_cluster, remarks, warnings = _folds_can_follow_clusters(data, encoder, seed, folds)
     units = data.units if by_cluster else data.rows
     # The pilot is in random order already. Clusters are kept together, so hold-outs are fair.
     order = np.arange(len(data))
@@ -63,12 +64,14 @@ def split_rows(data: Encoded, encoder: Encoder, learning: Learning) -> Splits:
     if wanted:
         # Four fits where the rows allow, since the shift of one or two is too often small by luck.
         each, size = -(-min(4, reduction) // folds), len(main[0][0]) // reduction
+        # Fewer rows of the same clusters may teach just as much, so the clusters go where they can.
+        whole = by_cluster and len(np.unique(units)) * size >= _FEWEST_TO_LEARN_FROM * len(data)
         reduced = [
-            part[np.isin(part, np.roll(np.sort(part), -i * size)[:size])]
+            part[np.isin(part, np.roll(part if whole else np.sort(part), -i * size)[:size])]
             for part in outside[0]
             for i in range(each)
         ]
-    splits = Splits(main, halves, reduced, reduction, by_cluster, remarks)
+    splits = Splits(main, halves, reduced, reduction, by_cluster, remarks, warnings)
     if min(len(part) for split in splits.every for part in split) < _FEWEST_TRAINING_ROWS:
         raise OptionError(f"{len(data)} training rows are too few to split into {folds} folds")
     return splits
@@ -89,10 +92,13 @@ def unseen_share(data: Encoded, levels: np.ndarray, rows: int | None = None) -> 
 
 def _folds_can_follow_clusters(
     data: Encoded, encoder: Encoder, seed: int, folds: int
-) -> tuple[bool, tuple[str, ...]]:
-    """Folds keep clusters whole, unless that would hide a control's levels from the learners."""
+) -> tuple[bool, tuple[str, ...], tuple[str, ...]]:
+    """Folds keep clusters whole, unless that would hide a control's levels from the learners.
+
+    The remarks and the warnings that explain the choice come with it.
+    """
     if data.cluster is None:
-        return False, ()
+        return False, (), ()
     roles = encoder.roles
     if data.cluster.min() == data.cluster.max():
         raise IdentificationError(f"cluster {listed(roles.cluster)} has a single value")
@@ -108,12 +114,25 @@ def _folds_can_follow_clusters(
         codes = data.features[j].astype(np.intp)
         if hidden(codes, by_cluster) > hidden(codes, by_row) + 0.02:
             nested.append(roles.x[j])
-    if nested:
-        why = (
-            f"whole clusters would hide levels of {listed(dict.fromkeys(nested))} from the learners"
-        )
-    elif np.bincount(by_cluster, minlength=folds).min() < 0.3 * len(data) / folds:
-        why = "the clusters are too few to fill them"
-    else:
-        return True, ()
-    return False, (f"Folds are made of rows, since {why}. Standard errors are still clustered.",)
+    filled = np.bincount(by_cluster, minlength=folds).min() >= 0.3 * len(data) / folds
+    hiding = f"whole clusters hide levels of {listed(dict.fromkeys(nested))} from the learners"
+    if filled and not nested:
+        return True, (), ()
+    if filled and _could_memorise_clusters(data, encoder.levels):
+        return True, (), (f"Folds of {hiding}, so that control is only partly adjusted for.",)
+    why = f"folds of {hiding}" if nested else "the clusters are too few to fill them"
+    return (
+        False,
+        (f"Folds are made of rows, since {why}. Standard errors are still clustered.",),
+        (),
+    )
+
+
+def _could_memorise_clusters(data: Encoded, levels: np.ndarray) -> bool:
+    """Whether a numeric control tells apart the clusters, by which a treatment was assigned."""
+    _, first, inverse = np.unique(data.units, return_index=True, return_inverse=True)
+
+    def any_by_cluster(rows: np.ndarray) -> bool:
+        return any(np.array_equal(row, row[first][inverse], equal_nan=True) for row in rows)
+
+    return any_by_cluster(data.targets[1:]) and any_by_cluster(data.features[levels == 0])

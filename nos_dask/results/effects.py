@@ -19,8 +19,9 @@ class Test(NamedTuple):
 
 
 class Effects:
-    def __init__(self, index: pd.Index, estimate: Estimate, dof: int | None) -> None:
-        self._index, self._estimate, self._dof = index, estimate, dof
+    def __init__(self, index: pd.Index, estimate: Estimate) -> None:
+        self._index, self._estimate, self._dof = index, estimate, estimate.dof
+        self._covariance = estimate.covariance
 
     @property
     def coef(self) -> pd.Series:
@@ -28,11 +29,16 @@ class Effects:
 
     @property
     def vcov(self) -> pd.DataFrame:
-        return pd.DataFrame(self._estimate.covariance, self._index, self._index)
+        return pd.DataFrame(self._covariance.dense(), self._index, self._index)
 
     @property
     def se(self) -> pd.Series:
-        return pd.Series(np.sqrt(self._estimate.covariance.diagonal()), self._index, name="se")
+        return pd.Series(np.sqrt(self._covariance.diagonal()), self._index, name="se")
+
+    @property
+    def dof(self) -> pd.Series | None:
+        """With clusters, the degrees of freedom of each effect's t distribution."""
+        return None if self._dof is None else pd.Series(self._dof, self._index, name="dof")
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -54,7 +60,8 @@ class Effects:
         """With `joint`, the intervals cover all the effects at once."""
         critical = inference.critical_value(level, self._dof)
         if joint:
-            critical = inference.joint_critical_value(level, self._estimate.covariance, self._dof)
+            covariance, dof = self._covariance.dense(), inference.fewest(self._dof)
+            critical = inference.joint_critical_value(level, covariance, dof)
         margin = critical * self.se
         return pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
 
@@ -63,7 +70,7 @@ class Effects:
         z = (self.coef / self.se).to_numpy()
         if adjust is None:
             return pd.Series(inference.p_values(z, self._dof), self._index, name="p")
-        adjusted = inference.adjusted_p_values(z, self._estimate.covariance, self._dof, adjust)
+        adjusted = inference.adjusted_p_values(z, self._covariance, self._dof, adjust)
         return pd.Series(adjusted, self._index, name="p")
 
     def test(self, weights: Any, value: Any = 0.0) -> Test:
@@ -72,10 +79,9 @@ class Effects:
         if np.size(value) not in (1, len(matrix)) or not matrix.any(axis=1).all():
             raise OptionError("test: give one value, and some weight, for each hypothesis")
         gap = matrix @ self._estimate.theta - np.ravel(value)
-        statistic, rank = inference.quadratic_form(
-            gap, matrix @ self._estimate.covariance @ matrix.T
-        )
-        return Test(statistic, rank, inference.wald_p_value(statistic, rank, self._dof))
+        statistic, rank = inference.quadratic_form(gap, matrix @ (self._covariance @ matrix.T))
+        dof = None if self._dof is None else inference.fewest(self._dof[matrix.any(axis=0)])
+        return Test(statistic, rank, inference.wald_p_value(statistic, rank, dof))
 
     def export(self, format: str) -> str:
         """The summary as markdown, csv or latex."""

@@ -21,6 +21,7 @@ class Facts:
     groups: list[Any]
     clusters: list[int]  # overall, then in each group
     clusters_pooled: bool
+    clusters_qualifier: str  # "about" or "over", where the count is not exact
     coded_as_one: dict[str, Any]
     nuisances: list[dict[str, Any]]
     first_stage_f: list[float]

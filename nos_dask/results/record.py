@@ -1,73 +1,57 @@
-"""The run record: a folder of JSON and NumPy arrays, with checksums. docs/records.md specifies it.
-
-The names of the stored classes and of their fields are the format. Renaming one takes a new
-format version and a migration.
-"""
+"""The run record: a folder of JSON and NumPy arrays, with checksums. schema.py has its keys."""
 
 import gzip
 import hashlib
 import io
 import json
 import os
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nos_dask.core.clusters import ClusterSums
-from nos_dask.core.draws import Sample
-from nos_dask.core.estimate import Estimate, Estimates, Evidence
-from nos_dask.core.moments import Moments
-from nos_dask.core.scores import Residuals
 from nos_dask.data.storage import Location, new_folder, reading
 from nos_dask.errors import NosError, RecordError
-from nos_dask.results.facts import Facts
+from nos_dask.results import schema
+from nos_dask.results.migrations import migrate
 from nos_dask.results.result import Result
 
-FORMAT = 1
 CHECKSUMS = "SHA256SUMS"  # written last: a folder without it is not a record
 _PROBABILITIES = "probabilities.zarr"
-_STORED = (ClusterSums, Estimate, Estimates, Evidence, Moments, Residuals, Sample)
-_CLASSES = {kind.__name__: kind for kind in _STORED}
 
 
-def _encode(value: Any, path: str, arrays: dict[str, np.ndarray] | None) -> Any:
-    """Arrays go into `arrays`, or inline if that is None."""
-    if isinstance(value, np.ndarray):
-        if arrays is None:
-            return {"values": value.tolist()}
-        arrays[path] = value
-        return {"array": path}
-    if is_dataclass(value):
-        inner = {
-            f.name: _encode(getattr(value, f.name), f"{path}.{f.name}", arrays)
-            for f in fields(value)
-        }
-        return {"class": type(value).__name__, **inner}
-    if isinstance(value, list):
-        return [_encode(item, f"{path}.{i}", arrays) for i, item in enumerate(value)]
-    return value
+def _pack(tree: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The tree as JSON. The overall estimates stay in it to be read, and other arrays go aside."""
+    if isinstance(tree, dict):
+        return {key: _pack(inner, f"{path}.{key}", arrays) for key, inner in tree.items()}
+    if isinstance(tree, list):
+        return [_pack(item, f"{path}.{i}", arrays) for i, item in enumerate(tree)]
+    if not isinstance(tree, np.ndarray):
+        return tree
+    if path.startswith(("estimates.overall", "estimates.scan")):
+        return {"values": tree.tolist()}
+    arrays[path] = tree
+    return {"array": path}
 
 
-def _decode(value: Any, arrays: Any) -> Any:
-    if isinstance(value, list):
-        return [_decode(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "class" not in value:
-        return arrays[value["array"]] if "array" in value else np.array(value["values"], float)
-    inner = {name: _decode(item, arrays) for name, item in value.items() if name != "class"}
-    return _CLASSES[value["class"]](**inner)
+def _unpack(tree: Any, arrays: Any) -> Any:
+    if isinstance(tree, list):
+        return [_unpack(item, arrays) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if "array" in tree or "values" in tree:
+        return arrays[tree["array"]] if "array" in tree else np.array(tree["values"], float)
+    return {key: _unpack(inner, arrays) for key, inner in tree.items()}
 
 
 def save(result: Result, path: str | os.PathLike, probabilities: bool, options: Any = None) -> str:
     target, arrays, packed = Location(path, options), dict[str, Any](), io.BytesIO()
     content = {
-        "format": FORMAT,
-        "facts": vars(result.facts),
-        "estimates": _encode(result.estimates, "estimates", None),
+        "format": schema.FORMAT,
+        "facts": schema.FACTS.store(result.facts),
+        "estimates": _pack(schema.ESTIMATES.store(result.estimates), "estimates", arrays),
         "provenance": result.provenance,
-        "evidence": _encode(result.evidence, "evidence", arrays),
+        "evidence": _pack(schema.EVIDENCE.store(result.evidence), "evidence", arrays),
     }
     np.savez(packed, allow_pickle=False, **arrays)
     files = {
@@ -157,16 +141,19 @@ def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None)
     check_files(folder, everything=False)
     try:
         content = json.loads(read_file(folder, "record.json"))
-        if content["format"] != FORMAT:
+        if content["format"] > schema.FORMAT:
             raise RecordError(
                 f"{folder} has format {content['format']}: upgrade nos_dask to open it"
             )
         with np.load(io.BytesIO(read_file(folder, "evidence.npz")), allow_pickle=False) as arrays:
-            evidence, estimates = (
-                _decode(content[key], arrays) for key in ("evidence", "estimates")
-            )
-        origin = Recorded(folder, content["provenance"])
-        return Result(evidence, estimates, Facts(**content["facts"]), origin)
+            content |= {key: _unpack(content[key], arrays) for key in ("evidence", "estimates")}
+        migrate(content)
+        return Result(
+            schema.EVIDENCE.restore(content["evidence"]),
+            schema.ESTIMATES.restore(content["estimates"]),
+            schema.FACTS.restore(content["facts"]),
+            Recorded(folder, content["provenance"]),
+        )
     except NosError:
         raise
     except (KeyError, TypeError, ValueError) as failure:

@@ -6,9 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from nos_dask.core import instruments
+from nos_dask.core import inference, instruments
 from nos_dask.core.estimate import Estimates, Evidence
-from nos_dask.core.inference import critical_value
 from nos_dask.core.sensitivity import Confounding, strength
 from nos_dask.errors import OptionError
 from nos_dask.results.effects import Effects, Test
@@ -38,8 +37,7 @@ class Result(Effects):
     def __init__(
         self, evidence: Evidence, estimates: Estimates, facts: Facts, origin: Origin
     ) -> None:
-        dof = facts.clusters[0] - 1 if facts.clusters else None
-        super().__init__(pd.Index(facts.treatments, name="treatment"), estimates.overall, dof)
+        super().__init__(pd.Index(facts.treatments, name="treatment"), estimates.overall)
         self.evidence, self.estimates, self.facts, self.origin = evidence, estimates, facts, origin
         self.n, self.r, self.seed = facts.n, facts.r, facts.seed
         self.model, self.method, self.dropped = facts.model, facts.method, facts.dropped
@@ -76,10 +74,18 @@ class Result(Effects):
         return pd.DataFrame(self.facts.nuisances).set_index("column")
 
     @property
+    def effective_clusters(self) -> pd.Series | None:
+        """For each effect, the number of equal clusters that would tell as much about it."""
+        if (effective := self._estimate.effective_clusters) is None:
+            return None
+        counted = np.minimum(effective, self.facts.clusters[0])
+        return pd.Series(counted, self._index, name="effective clusters")
+
+    @property
     def scan(self) -> Effects | None:
         """The estimate from every row, which a subsample's pass gives for nothing."""
         found = self.estimates.scan
-        return Effects(self._index, found, self._dof) if found else None
+        return Effects(self._index, found) if found else None
 
     @property
     def groups(self) -> Effects | None:
@@ -90,14 +96,14 @@ class Result(Effects):
         labels = ["(missing)" if label is None else label for label in facts.groups]
         pairs = [(label, name) for label in labels for name in facts.treatments]
         index = pd.MultiIndex.from_tuples(pairs, names=[facts.by, "treatment"])
-        dof = min(facts.clusters) - 1 if facts.clusters else None
-        return Effects(index, self.estimates.by_group, dof)
+        return Effects(index, self.estimates.by_group)
 
     def test_equal_groups(self) -> Test:
-        groups, count = self.groups, len(self.facts.groups)
-        if groups is None or count < 2:
+        found = self.estimates.by_group
+        if found is None or len(self.facts.groups) < 2:
             raise OptionError("a test of equal effects needs `by`, with at least two groups")
-        return groups.test(np.kron(np.diff(np.eye(count), axis=0), np.eye(len(self._index))))
+        spread = inference.spread_between_cells(found.theta, found.covariance, len(self._index))
+        return Test(*spread, inference.wald_p_value(*spread, inference.fewest(found.dof)))
 
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
         self._require("logistic", "odds ratios")
@@ -114,14 +120,14 @@ class Result(Effects):
         self._require("pliv", "over-identification tests")
         if self.evidence.passes[0][0].k == len(self._index):
             raise OptionError("an over-identification test needs more instruments than treatments")
-        return Test(*instruments.overidentification(self.evidence, self._dof))
+        return Test(*instruments.overidentification(self.evidence, inference.fewest(self._dof)))
 
     def anderson_rubin(self, level: float = 0.95) -> list[tuple[float, float]]:
         """A set that holds however weak the instruments are, as intervals; it may be unbounded."""
         self._require("pliv", "Anderson-Rubin sets")
         if len(self._index) > 1:
             raise OptionError("Anderson-Rubin sets are for one treatment")
-        return instruments.anderson_rubin(self.evidence, level, self._dof)
+        return instruments.anderson_rubin(self.evidence, level, inference.fewest(self._dof))
 
     def sensitivity(
         self,
@@ -139,10 +145,12 @@ class Result(Effects):
         self._require("plm", "sensitivity bounds")
         if not (0 <= cf_y < 1 and 0 <= cf_d < 1 and abs(rho) <= 1 and 0.5 < level < 1):
             raise OptionError("cf_y and cf_d lie in [0, 1), rho in [-1, 1] and level in (0.5, 1)")
-        critical, size = critical_value(2 * level - 1, self._dof), strength(cf_y, cf_d, rho)
+        size = strength(cf_y, cf_d, rho)
         moments, rows = self.evidence.every_row()[0], []
         for j, (theta, se) in enumerate(zip(self.coef, self.se)):
             risk = Confounding.of(moments, j, theta, se**2)
+            dof = None if self._dof is None else self._dof[j]
+            critical = inference.critical_value(2 * level - 1, dof)
             rows.append(
                 {
                     "ci_lower": risk.bound(size, -1, critical),
@@ -168,6 +176,9 @@ class Result(Effects):
 
         found = columns(self) | vars(self.facts) | {"r0": self.r0}
         found["shares"] = self.shares.to_dict("index")
+        for extra in (self.dof, self.effective_clusters):
+            if extra is not None:
+                found[str(extra.name).replace(" ", "_")] = extra.to_dict()
         if self.scan:
             found["scan"] = columns(self.scan)
         if self.groups:

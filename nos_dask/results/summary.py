@@ -31,13 +31,25 @@ def headline(result: "Result") -> tuple[str, str]:
     sizes.append(f"r0 = {result.r0:,}" if result.r0 else f"trained on {facts.training_rows:,} rows")
     sizes += [f"r = {facts.r:,}"] if facts.r else []
     if facts.clusters:
-        sizes.append(f"{'over ' * facts.clusters_pooled}{facts.clusters[0]:,} clusters")
+        count = f"{facts.clusters_qualifier} {facts.clusters[0]:,} clusters".lstrip()
+        if (effective := result.effective_clusters) is not None:
+            count += f" ({effective.min():,.{1 if effective.min() < 10 else 0}f} effective)"
+        sizes.append(count)
     sizes += [f"{facts.controls:,} control{'s' * (facts.controls > 1)}", f"seed {facts.seed}"]
     return f"{_MODELS[facts.model]} for {show(facts.outcome)}", ", ".join(sizes)
 
 
 def _tested(name: str, test: Test) -> str:
     return f"{name}: statistic {test.statistic:.3g} on {test.df} df, p = {test.p:.3g}."
+
+
+def _equality(result: "Result") -> list[str]:
+    groups, differences = result.groups, (len(result.facts.groups) - 1) * len(result.coef)
+    if groups is None or not differences:
+        return []
+    if groups.dof is not None and groups.dof.min() <= differences - 1:
+        return ["Some group has too few effective clusters to test that all effects are equal."]
+    return [_tested("Equal effects", result.test_equal_groups())]
 
 
 def sections(result: "Result") -> list[Section]:
@@ -57,8 +69,7 @@ def sections(result: "Result") -> list[Section]:
             lines.append(f"Anderson-Rubin 95% set: {' and '.join(parts) or 'empty'}.")
         found.append(Section("First stage", result.first_stage, lines))
     if result.groups:
-        lines = [_tested("Equal effects", result.test_equal_groups())] if facts.groups[1:] else []
-        found.append(Section(f"Effects by {facts.by}", result.groups.summary, lines))
+        found.append(Section(f"Effects by {facts.by}", result.groups.summary, _equality(result)))
     if result.scan:
         found.append(Section("From every row (method scan)", result.scan.summary))
     found.append(
