@@ -74,11 +74,6 @@ def _serving(folder: Path) -> Iterator[Callable]:
             yield partial(command, cwd=folder, env=os.environ | own)
 
 
-def _flags(options: dict) -> list[str]:
-    listed = {name: v if isinstance(v, list) else [v] for name, v in options.items()}
-    return [f"--{name}={value}" for name, values in listed.items() for value in values]
-
-
 def _deployed(run: Callable, flow: str, **parameters) -> None:
     line = "prefect", "deployment", "run", f"{flow}/default", "--watch"
     run(*line, "--params", json.dumps(parameters))
@@ -96,7 +91,7 @@ def _analysis(run: Callable, data: str, options: dict) -> dict:
         a, b, c = records = [f"{folder}/{name}" for name in "abc"]
         seconds = _seconds(
             lambda: nos.fit(data, **options).save(a),
-            partial(run, "nos-dask", "run", data, *_flags(options), "--direct", "--out", b),
+            partial(run, "nos-dask", "run", data, *servers.flags(options), "--direct", "--out", b),
             partial(_deployed, run, "analysis", data=data, **options, refresh=True, out=c),
         )
         first, *others = (nos.load(record).coef for record in records)
@@ -111,12 +106,12 @@ def _other_commands(run: Callable, data: str, n: int, folder: Path) -> dict:
     return {
         "compare": _seconds(
             partial(nos.compare, data, **compared),
-            cli("compare", data, *_flags(compared), "--direct"),
+            cli("compare", data, *servers.flags(compared), "--direct"),
             deployed("compare", data=data, **compared, refresh=True, out=f"{folder}/compared"),
         ),
         "study, 4 runs of scan": _seconds(
             None,
-            cli("study", "scan", *_flags(study), "--direct", "--out", folder / "a"),
+            cli("study", "scan", *servers.flags(study), "--direct", "--out", folder / "a"),
             deployed("study", name="scan", **study, out=f"{folder}/b"),
         ),
         "convert to Zarr": _seconds(

@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 import tempfile
 
 import pytest
@@ -44,6 +46,29 @@ def on_server(prefect_url, monkeypatch, tmp_path):
     monkeypatch.setenv("NOS_DASK_HOME", str(tmp_path / "home"))
     with temporary_settings({PREFECT_API_URL: prefect_url}):
         yield prefect_url
+
+
+@pytest.fixture
+def with_mounts():
+    """Runs a command with mounts of its own. Unlike modes, they also bind root."""
+
+    def run(mounts, line, **keywords):
+        private = ["unshare", "-rm", "sh", "-c", f'{mounts} && exec "$@"', "-"]
+        if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+            pytest.skip("this system cannot make private mounts")
+        return subprocess.run(
+            [*private, *line], capture_output=True, text=True, timeout=400, **keywords
+        )
+
+    return run
+
+
+@pytest.fixture
+def web():
+    from servers import http_server
+
+    with http_server() as server:
+        yield server
 
 
 @pytest.fixture

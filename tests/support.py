@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from servers import flags as flags
 
 from nos_dask.cli import main
 
@@ -33,11 +34,6 @@ def public(name):
     return path
 
 
-def flags(options):
-    pairs = ((k, v) for k, values in options.items() for v in np.atleast_1d(values).tolist())
-    return [text for key, value in pairs for text in (f"--{key.replace('_', '-')}", str(value))]
-
-
 def cli(*arguments):
     return CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
 
@@ -46,6 +42,15 @@ def cli_json(*arguments):
     outcome = cli(*arguments, "--json")
     assert outcome.exit_code == 0, outcome.stderr
     return json.loads(outcome.stdout)
+
+
+def error_line(outcome):
+    """The cause that a failed command gave, with nothing else on stderr but its progress."""
+    code = outcome.exit_code if hasattr(outcome, "exit_code") else outcome.returncode
+    lines = [line for line in outcome.stderr.splitlines() if not line.startswith("... ")]
+    assert (code, len(lines)) == (1, 1), outcome.stderr
+    assert lines[0].startswith("error: ")
+    return lines[0].removeprefix("error: ")
 
 
 def assert_same(left, right, tolerance=1e-9):

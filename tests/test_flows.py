@@ -15,7 +15,7 @@ import pytest
 import servers
 import zarr
 from fsspec.implementations.dirfs import DirFileSystem
-from support import QUICK, ROLES, assert_matches, cli, cli_json, flags, table
+from support import QUICK, ROLES, assert_matches, cli, cli_json, error_line, flags, table
 
 import nos_dask as nos
 from nos_dask.flows import definitions, tasks
@@ -237,20 +237,8 @@ def test_two_identical_runs_at_once(expected):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("option", ["--out", "--cache"])
-def test_a_full_disk_is_a_clear_error(option):
+def test_a_full_disk_is_a_clear_error(option, with_mounts):
     os.mkdir("small")
-    private = [
-        "unshare",
-        "-rm",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=16k none small && exec "$@"',
-        "-",
-    ]
-    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
-        pytest.skip("this system cannot mount a private, small disk")
     line = servers.command("nos-dask", "run", "t.parquet", *flags(QUICK), option, "small/run")
-    outcome = subprocess.run([*private, *line], capture_output=True, text=True, timeout=300)
-    assert outcome.returncode == 1
-    assert outcome.stderr.splitlines()[-1].endswith("No space left on device")
-    assert "Traceback" not in outcome.stderr
+    outcome = with_mounts("mount -t tmpfs -o size=16k none small", line)
+    assert error_line(outcome).endswith("No space left on device")
