@@ -13,7 +13,8 @@ from prefect.states import Completed, Failed, State
 
 from nos_dask.errors import NosError, StorageError
 from nos_dask.pipeline.cache import ABSENT, StageCache
-from nos_dask.pipeline.engine import LostWork, log
+from nos_dask.pipeline.cluster import LostWork
+from nos_dask.pipeline.engine import log
 
 RETRY_SECONDS = [1.0, 4.0, 15.0]
 _MAY_PASS = "Interrupted"

@@ -13,10 +13,20 @@ import servers
 import yaml
 from distributed import Client, WorkerPlugin
 from prefect.blocks.system import Secret
-from support import QUICK, ROLES, assert_matches, assert_same, cli, cli_json, flags, table
+from support import (
+    QUICK,
+    ROLES,
+    assert_matches,
+    assert_same,
+    cli,
+    cli_json,
+    error_line,
+    flags,
+    table,
+)
 
 import nos_dask as nos
-from nos_dask.pipeline import engine
+from nos_dask.pipeline import environment
 
 pytestmark = pytest.mark.slow
 FRAME = table(40_000)
@@ -95,7 +105,7 @@ def test_a_worker_killed_in_mid_pass(scheduler, workers, expected, monkeypatch):
 
 
 def test_other_versions_on_a_worker_are_refused(scheduler, workers, monkeypatch):
-    monkeypatch.setitem(engine.versions(), "xgboost", "0.1")
+    monkeypatch.setitem(environment.versions(), "xgboost", "0.1")
     with pytest.raises(nos.ClusterError, match=r"has xgboost .* and this process has 0\.1"):
         nos.fit(FRAME, **QUICK, scheduler=scheduler)
 
@@ -112,6 +122,27 @@ def test_no_scheduler_and_no_workers_are_clear_errors(scheduler):
         )
         assert outcome.exit_code == 1
         assert message in outcome.stderr.splitlines()[-1]
+
+
+def test_missing_credentials_are_named(s3):
+    FRAME.to_parquet("t.parquet")
+    keyless = {k: v for k, v in os.environ.items() if "ACCESS_KEY" not in k} | {"HOME": os.getcwd()}
+    for arguments in (
+        ["run", "s3://bucket/parquet", *flags(QUICK)],
+        ["run", "t.parquet", *flags(QUICK), "--out", "s3://bucket/new"],
+        ["cache", "--cache", "s3://bucket/cache"],
+        ["verify", "s3://bucket/record"],
+    ):
+        outcome = servers.run("nos-dask", *arguments, env=keyless)
+        assert "no S3 credentials were found" in error_line(outcome)
+        assert "..." not in outcome.stderr
+
+
+def test_a_missing_bucket_is_refused_before_the_run(s3, batches_read):
+    FRAME.to_parquet("t.parquet")
+    outcome = cli("run", "t.parquet", *flags(QUICK), "--direct", "--out", "s3://absent/run")
+    assert "cannot write s3://absent/run: The specified bucket does not" in error_line(outcome)
+    assert not batches_read
 
 
 def test_credentials_reach_no_log_parameter_cache_or_record(s3, expected, on_server):

@@ -13,7 +13,7 @@ import numpy as np
 
 from nos_dask.data.dataset import Dataset
 from nos_dask.data.source import Layout
-from nos_dask.pipeline.engine import versions
+from nos_dask.pipeline.environment import versions
 from nos_dask.pipeline.fitting import Fits
 from nos_dask.spec import Analysis
 
@@ -22,15 +22,8 @@ from nos_dask.spec import Analysis
 def code_digest() -> str:
     """Of the source that computes, so that an edit changes it even where the version stays."""
     root, hasher = Path(__file__).parent.parent, hashlib.sha256()
-    for part in (
-        "*.py",
-        "core/*.py",
-        "data/*.py",
-        "learners/*.py",
-        "pipeline/*.py",
-        "results/*.py",
-    ):
-        for path in sorted(root.glob(part)):
+    for path in sorted(root.rglob("*.py")):
+        if path.relative_to(root).parts[0] not in ("cli", "flows"):
             hasher.update(path.read_bytes())
     return hasher.hexdigest()[:16]
 
