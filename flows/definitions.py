@@ -7,7 +7,7 @@ from prefect.blocks.system import Secret
 
 from nos_dask.api import files
 from nos_dask.api.analysis import Request, prepare, variations_of
-from nos_dask.api.records import new_record_path, outcome
+from nos_dask.api.records import check_study_folder, new_record_path, outcome
 from nos_dask.errors import OptionError
 from nos_dask.flows.artifacts import publish, publish_result
 from nos_dask.flows.parameters import options_flow
@@ -86,6 +86,7 @@ def compare(options: dict[str, Any]) -> dict[str, Any]:
 def study(options: dict[str, Any]) -> dict[str, Any]:
     """Run Monte Carlo studies, or resume them."""
     wanted, execution = take(Study, options), take(Execution, options)
+    check_study_folder(wanted.out)
     tables = TaskRunner()("replicate", "", lambda: run_study(wanted, execution))
     for folder, table in tables.items():
         picture = base64.b64encode((folder / "mse.png").read_bytes()).decode()

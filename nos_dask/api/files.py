@@ -18,7 +18,7 @@ def simulate(out: str | os.PathLike, *, format: str | None = None, **options: An
     """Write a simulated table into the new folder `out`. Options: design, n, q and seed."""
     simulation, target = parse(Simulation, options), Location(out)
     kind, _ = output_format(target, format), design_named(simulation.design)
-    with new_folder(target) as folder:
+    with new_folder(target, shared=True) as folder:
         write_table(blocks(simulation), folder, kind)
     return str(target)
 
@@ -64,7 +64,7 @@ def convert(
             )
     location = dataset.location_to_read(opened)
     batches = (b for block in opened.layout.blocks for b in stream(block.pieces, location, schema))
-    with new_folder(target) as folder:
+    with new_folder(target, shared=True) as folder:
         noted = with_levels(schema, opened.levels)
         tables = (batch.table.from_arrays(batch.table.columns, schema=noted) for batch in batches)
         write_table(tables, folder, kind)

@@ -4,7 +4,8 @@ import os
 from datetime import UTC, datetime
 from typing import Any
 
-from nos_dask.data.storage import Location, refuse_existing
+from nos_dask.data.storage import Location, refuse_existing, require_writable
+from nos_dask.errors import OptionError
 
 
 def new_record_path(out: str | None) -> str:
@@ -13,6 +14,13 @@ def new_record_path(out: str | None) -> str:
     path = (out or "runs/{time}").replace("{time}", stamp)
     refuse_existing(Location(path))
     return path
+
+
+def check_study_folder(out: str) -> None:
+    """A study may resume in a folder that exists, so it need only be on disk and writable."""
+    if "://" in out:
+        raise OptionError(f"a study is written to a folder on disk, which {out} is not")
+    require_writable(Location(out))
 
 
 def outcome(found: Any, where: str) -> dict[str, Any]:

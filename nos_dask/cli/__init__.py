@@ -4,31 +4,15 @@ import atexit
 import gc
 import logging
 import sys
-from typing import Any
 
 import click
 
 from nos_dask import __version__
 from nos_dask.cli import analysing, housekeeping
-from nos_dask.errors import NosError, redact
+from nos_dask.cli.exits import OrderlyGroup
 
 
-class _OneLineErrors(click.Group):
-    def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except (NosError, click.UsageError) as failure:
-            if isinstance(failure, click.exceptions.NoArgsIsHelpError):
-                raise
-            usage = isinstance(failure, click.UsageError)
-            message = (
-                failure.format_message() if isinstance(failure, click.UsageError) else str(failure)
-            )
-            click.echo(f"error: {redact(message)}", err=True)
-            context.exit(2 if usage else 1)
-
-
-@click.group(cls=_OneLineErrors, commands=[*analysing.COMMANDS, *housekeeping.COMMANDS])
+@click.group(cls=OrderlyGroup, commands=[*analysing.COMMANDS, *housekeeping.COMMANDS])
 @click.version_option(__version__, prog_name="nos-dask")
 def main() -> None:
     """Treatment effects with machine-learned controls on very large tables."""
@@ -40,3 +24,6 @@ def main() -> None:
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.handlers[0].setFormatter(logging.Formatter("... %(message)s"))
     log.setLevel(logging.INFO)
+    # Dask's client logs the loss of its scheduler with tracebacks. The error says it in one line.
+    for name in ("distributed.client", "distributed.batched", "tornado.application"):
+        logging.getLogger(name).disabled = True

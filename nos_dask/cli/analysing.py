@@ -95,12 +95,14 @@ def study(direct: bool, **typed: Any) -> None:
 
     NAME is table-1, table-3, table-s1 to table-s10, allocation, defaults, small or scan.
     """
+    from nos_dask.api.records import check_study_folder
     from nos_dask.simulation.study import cases_of, run_study
     from nos_dask.simulation.summary import describe_studies
 
     options = given(typed)
     execution, wanted = take(Execution, options), parse(Study, options)
     cases_of(wanted)
+    check_study_folder(wanted.out)
     if not direct:
         return _show(_through_flow("study", given(typed)), False)
     _show({"text": describe_studies(run_study(wanted, execution)), "where": wanted.out}, False)

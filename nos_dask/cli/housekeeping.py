@@ -53,12 +53,18 @@ def diff(first: str, second: str) -> None:
     show_default=True,
     help="The whole report as html or text, or the table of effects.",
 )
-@click.option("--out", type=click.File("w", "utf-8"), default="-", help="File to write.")
-def report(record: str, format: str, out: Any) -> None:
+@click.option("--out", metavar="FILENAME", default="-", help="File to write.")
+def report(record: str, format: str, out: str) -> None:
     """Print a run record's report."""
+    from nos_dask.data.faults import writing
+
     result = nos.load(record)
     whole = {"html": result.report, "text": result.__repr__}
-    click.echo(whole[format]() if format in whole else result.export(format).rstrip("\n"), out)
+    text = whole[format]() if format in whole else result.export(format).rstrip("\n")
+    if out == "-":
+        return click.echo(text.encode())
+    with writing(out), open(out, "w", encoding="utf-8") as file:
+        click.echo(text, file)
 
 
 @click.command()

@@ -1,13 +1,13 @@
-"""Places on disk or in an object store, their listings, and what their failures mean."""
+"""Places on disk or in an object store: their listings, and new folders in them."""
 
 import errno
 import hashlib
 import json
 import os
 import re
-import stat
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,14 @@ from urllib.parse import unquote
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from nos_dask.errors import DataError, NosError, OptionError, StorageError, redact
+from nos_dask.data.faults import reading, writing
+from nos_dask.data.stamps import RemoteStamps, Stamp, is_http, local_stamps
+from nos_dask.errors import NosError, OptionError, redact
 
+PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 _S3_LOGIN = re.compile(r"(s3a?://)([^:/@]+):([^@]+)@(.*)")
-_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS)
-_WRONG_PATH = (errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+_PROBE = "_probe"
+_SILENT_SECONDS = 60
 
 
 def digest(*parts: Any) -> str:
@@ -29,9 +32,15 @@ def digest(*parts: Any) -> str:
 
 def home() -> Path:
     """Where generated data and the stage cache live by default."""
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nos_dask"
+    base = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "nos_dask"
     folder = Path(os.environ.get("NOS_DASK_HOME") or base)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        folder = folder.expanduser().absolute()
+        folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+    except (OSError, RuntimeError) as failure:  # the second, for a user who has no home
+        cause = getattr(failure, "strerror", failure)
+        message = f"cannot create {folder}: {cause}; set NOS_DASK_HOME to a writable folder"
+        raise NosError(message) from None
     return folder
 
 
@@ -55,13 +64,18 @@ class Location:
     @cached_property
     def _opened(self) -> tuple[Any, str]:
         try:
-            return fsspec.url_to_fs(self.url, **self.options)
+            defaults = _http_defaults() if is_http(self.url) else {}
+            return fsspec.url_to_fs(self.url, **defaults | self.options)
         except (ImportError, ValueError, TypeError) as failure:
             raise OptionError(f"cannot open {self}: {failure}") from None
 
     @property
     def fs(self) -> Any:
         return self._opened[0]
+
+    @cached_property
+    def _stamps(self) -> RemoteStamps:
+        return RemoteStamps(self.fs)
 
     @property
     def is_local(self) -> bool:
@@ -76,37 +90,30 @@ class Location:
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.url.rstrip('/')}/{name}", self.options)
 
-    def files(self) -> dict[str, tuple[int, str]]:
+    def files(self) -> dict[str, Stamp]:
         """Size and version of each file below, by relative name; a lone file's name is empty."""
         with reading(str(self)):
             self.fs.invalidate_cache()
             if self.is_local:
-                found = dict(_walk(self.path(), ""))
+                found = dict(local_stamps(self.path()))
             elif (own := self.fs.info(self.path()))["type"] == "file":
-                found = {"": _remote_version(own)}
+                found = {"": self._stamps.of(self.path(), own)}
             else:
                 root = self.path().rstrip("/")
                 listing = self.fs.find(root, detail=True)
                 found = {
-                    path[len(root) :].lstrip("/"): _remote_version(info)
+                    path[len(root) :].lstrip("/"): self._stamps.of(path, info)
                     for path, info in listing.items()
                 }
         return dict(sorted(found.items(), key=lambda item: _natural(item[0])))
 
 
-def _walk(path: str, name: str) -> Iterator[tuple[str, tuple[int, str]]]:
-    status = os.stat(path)
-    if stat.S_ISDIR(status.st_mode):
-        for child in os.listdir(path):
-            yield from _walk(f"{path}/{child}", f"{name}/{child}" if name else child)
-    else:
-        # The change time catches a rewrite that keeps the size and restores the modified time.
-        yield name, (status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns}")
+def _http_defaults() -> dict[str, Any]:
+    """aiohttp's own limit is on a whole request: too long for silence, too short for a download."""
+    from aiohttp import ClientTimeout
 
-
-def _remote_version(info: Mapping[str, Any]) -> tuple[int, str]:
-    keys = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
-    return info["size"], next((str(info[key]) for key in keys if key in info), "")
+    limits = ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
+    return {"client_kwargs": {"timeout": limits}}
 
 
 def _natural(name: str) -> list[Any]:
@@ -114,75 +121,76 @@ def _natural(name: str) -> list[Any]:
     return [int(run) if i % 2 else run for i, run in enumerate(re.split(r"([0-9]+)", name))]
 
 
-def may_pass(failure: BaseException) -> bool:
-    """Whether a failure is worth another attempt. Arrow reports damage as OSError with no errno."""
-    if isinstance(failure, FileNotFoundError | PermissionError):
-        return False
-    if isinstance(failure, OSError) and failure.errno is not None:
-        return failure.errno not in (*_FULL, *_WRONG_PATH)
-    from_network = type(failure).__module__.split(".")[0] in ("botocore", "aiohttp")
-    return from_network or isinstance(failure, ConnectionError | TimeoutError)
-
-
 @contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Turn whatever a reader raises into one line that names the file."""
-    try:
-        yield
-    except (NosError, MemoryError):
-        raise
-    except FileNotFoundError:
-        raise DataError(f"{label} does not exist") from None
-    except Exception as failure:
-        if may_pass(failure):
-            raise StorageError(f"reading {label} failed: {failure}") from None
-        state = "" if isinstance(failure, PermissionError) else " is damaged or"
-        raise DataError(f"{label}{state} cannot be read: {failure}") from None
-
-
-@contextmanager
-def writing(label: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as failure:
-        if may_pass(failure):
-            raise StorageError(f"writing {label} failed: {failure}") from None
-        if isinstance(failure, OSError):
-            raise NosError(f"cannot write {label}: {failure.strerror or failure}") from None
-        raise
-
-
-@contextmanager
-def new_folder(target: Location) -> Iterator[Location]:
+def new_folder(target: Location, *, shared: bool = False) -> Iterator[Location]:
     """A folder to fill, which must not hold anything yet. A failure leaves nothing behind.
 
-    On disk it appears by one rename. An object store has no rename, so there the first writer
-    claims the name with a file that is created only if it is absent.
+    On disk it appears by one rename, and unless `shared` only its owner can open it. An object
+    store has no rename, so there the first writer claims the name with a file that is created only
+    if it is absent.
     """
-    fs, path = target.fs, target.path().rstrip("/")
     with writing(str(target)):
-        refuse_existing(target)
+        _refuse_filled(target)
         if target.is_local:
-            parent, name = os.path.split(path)
-            draft = Location(f"{parent}/.{name}.{os.urandom(4).hex()}.partial")
-            os.makedirs(draft.path())
+            path = os.path.realpath(target.path())
+            draft = Location(f"{os.path.dirname(path)}/.{os.urandom(6).hex()}.partial")
+            os.makedirs(draft.path(), 0o777 if shared else PRIVATE_FOLDER)
         else:
             draft = target
-            fs.pipe_file(target.path("_claim"), b"", mode="create")
+            target.fs.pipe_file(target.path("_claim"), b"", mode="create")
         try:
             yield draft
             if target.is_local:
+                if not shared:
+                    _make_private(Path(draft.path()))
                 os.rename(draft.path(), path)  # fails if another run has filled the name
         except BaseException as failure:
-            fs.rm(draft.path(), recursive=True)
+            with suppress(Exception):  # storage that has just failed may again, and hide the cause
+                target.fs.rm(draft.path(), recursive=True)
             if getattr(failure, "errno", None) == errno.ENOTEMPTY:
-                refuse_existing(target)
+                _refuse_filled(target)
             raise
 
 
+def _make_private(folder: Path) -> None:
+    """The files too, so that they stay private when they are moved or copied."""
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # some file systems have no modes
+            path.chmod(PRIVATE_FOLDER if path.is_dir() else PRIVATE_FILE)
+
+
 def refuse_existing(target: Location) -> None:
-    with writing(str(target)):
-        target.fs.invalidate_cache()
-        path = target.path()
-        if target.fs.exists(path) and (target.fs.isfile(path) or target.fs.ls(path)):
+    """Refuse now, before any work is done, a place that `new_folder` could not fill."""
+    _refuse_filled(target)
+    if not target.is_local:
+        require_writable(target)
+    elif os.path.ismount(path := os.path.realpath(target.path())):  # no rename can replace one
+        raise OptionError(f"{target} is a mount point: name a new folder inside it")
+    else:
+        require_writable(Location(os.path.dirname(path)), str(target))
+
+
+def require_writable(folder: Location, label: str | None = None) -> None:
+    """By a trial, since modes tell nothing of read-only disks, full disks and buckets."""
+    with writing(label or str(folder)):
+        if folder.is_local:
+            path = Path(folder.path())
+            nearest = next(own for own in (path, *path.parents) if own.exists())
+            with tempfile.TemporaryFile(dir=nearest) as file:
+                file.write(b"0")
+            return
+        with suppress(FileExistsError):
+            folder.fs.pipe_file(folder.path(_PROBE), b"", mode="create")
+        with suppress(OSError):  # a bucket may allow writes but no deletes
+            folder.fs.rm_file(folder.path(_PROBE))
+
+
+def _refuse_filled(target: Location) -> None:
+    fs, path = target.fs, target.path()
+    if is_http(target.url):
+        raise OptionError(f"cannot write {target}: HTTP locations can only be read")
+    with writing(str(target)), suppress(FileNotFoundError):
+        fs.invalidate_cache()
+        names = fs.ls(path, detail=False) if fs.info(path)["type"] == "directory" else [path]
+        if set(names) - {target.path(_PROBE)}:
             raise OptionError(f"{target} already exists and is never overwritten: pick a new name")

@@ -10,11 +10,13 @@ import re
 import shutil
 import time
 import zlib
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from nos_dask.data.storage import Location, digest, home, writing
+from nos_dask.data.faults import reading, writing
+from nos_dask.data.storage import PRIVATE_FILE, PRIVATE_FOLDER, Location, digest, home
 from nos_dask.pipeline.provenance import software
 
 ABSENT = object()
@@ -24,7 +26,8 @@ _OURS = re.compile(r"[0-9a-f]{64}\.stage(\.[0-9a-f]+\.partial)?")
 def spool_folder() -> str:
     """Where flows keep the Parquet copies of CSV files, between runs too."""
     folder = home() / "csv"
-    folder.mkdir(exist_ok=True)
+    with writing(str(folder)):
+        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
     return str(folder)
 
 
@@ -36,13 +39,14 @@ class StageCache:
         return self.location.path(f"{digest(key, software())}.stage")
 
     def get(self, key: str) -> Any:
-        try:
-            stored = memoryview(self.location.fs.cat_file(self._path(key)))
-            if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:]:
+        with reading(f"the cache {self.location}"):
+            try:
+                stored = memoryview(self.location.fs.cat_file(self._path(key)))
+                if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:]:
+                    return ABSENT
+                value = pickle.loads(stored[:-4])
+            except (OSError, EOFError, pickle.UnpicklingError):
                 return ABSENT
-            value = pickle.loads(stored[:-4])
-        except (OSError, EOFError, pickle.UnpicklingError):
-            return ABSENT
         return value if getattr(value, "is_intact", True) else ABSENT
 
     def put(self, key: str, value: Any) -> None:
@@ -50,8 +54,9 @@ class StageCache:
         with writing(f"the cache {self.location}"):
             draft = path  # an object store shows an object only once it is whole
             if self.location.is_local:
-                os.makedirs(self.location.path(), 0o700, exist_ok=True)
+                os.makedirs(self.location.path(), PRIVATE_FOLDER, exist_ok=True)
                 draft = f"{path}.{os.urandom(4).hex()}.partial"
+                Path(draft).touch(PRIVATE_FILE)  # a folder that the user made may be open to all
             try:
                 with fs.open(draft, "wb") as file:
                     file.write(payload)
@@ -64,8 +69,12 @@ class StageCache:
 
     def entries(self) -> dict[str, dict[str, Any]]:
         fs, root = self.location.fs, self.location.path()
-        fs.invalidate_cache()
-        listing = fs.ls(root, detail=True) if fs.exists(root) else []
+        with reading(f"the cache {self.location}"):
+            fs.invalidate_cache()
+            try:
+                listing = fs.ls(root, detail=True)
+            except FileNotFoundError:
+                listing = []
         return {e["name"]: e for e in listing if _OURS.fullmatch(e["name"].rpartition("/")[2])}
 
     def prune(self, older_than_days: float) -> int:
