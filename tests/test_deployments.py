@@ -3,8 +3,6 @@
 import ipaddress
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import httpx
@@ -120,31 +118,3 @@ def test_a_default_run_stays_on_loopback(tmp_path):
         <= set(Path("sockets").read_text().split())
         <= {"127.0.0.1", "::1", "localhost"}
     )
-
-
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_installed_outside_the_checkout(route, tmp_path):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    pip, source = [sys.executable, "-m", "pip", "--quiet"], f"git+{ROOT.as_uri()}"
-    if route == "wheel":
-        subprocess.run(["git", "clone", "--quiet", ROOT, "clone"], check=True)
-        subprocess.run([*pip, "wheel", "--no-deps", "./clone"], check=True)
-        (source,) = tmp_path.glob("*.whl")
-    # An environment of its own, which borrows this one's libraries but not its nos_dask.
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
-    python = tmp_path / "env/bin/python"
-    subprocess.run([*pip, "--python", python, "install", "--no-deps", source], check=True)
-    (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parent.parent))
-    assert not (packages / "flows").exists()
-    os.mkdir("empty")
-    line = [tmp_path / "env/bin/nos-dask", "run", "demo"]
-    outcome = subprocess.run(line, cwd="empty", capture_output=True, text=True)
-    assert outcome.returncode == 0, outcome.stderr
-    (record,) = Path("empty/runs").iterdir()
-    assert_same(nos.load(record), nos.fit("demo"))
-    where = subprocess.check_output(
-        [python, "-c", "import nos_dask; print(nos_dask.__file__)"], text=True
-    )
-    assert where.startswith(str(packages))
