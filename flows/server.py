@@ -1,92 +1,68 @@
-"""A Prefect server for one run, for users who have configured none."""
+"""Running a flow in this process, against the user's Prefect server or a temporary one."""
 
 import logging
 import os
-import shutil
-import sqlite3
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import httpx
 import prefect
 from prefect import Flow, settings
 from prefect.logging.configuration import setup_logging
 
-from nos_dask.data.storage import home
 from nos_dask.errors import NosError
 from nos_dask.flows.parameters import hide_credentials
+from nos_dask.flows.temporary import temporary_server
 from nos_dask.pipeline.engine import log
 
-_STARTUP_SECONDS = 180  # a first start also compiles Prefect's bytecode
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def require_server() -> None:
-    url = settings.get_current_settings().api.url
-    if not url:
-        raise NosError(
-            "this needs a Prefect server: run `prefect server start`, and set PREFECT_API_URL"
-        )
-    with prefect.get_client(sync_client=True) as client:
-        failure = client.api_healthcheck()
-    if isinstance(failure, httpx.TransportError):
-        raise NosError(
-            f"cannot reach the Prefect server at {url}: start it, or unset PREFECT_API_URL"
-        )
+def _api_url() -> str | None:
+    return settings.get_current_settings().api.url
+
+
+def _bypass_proxies() -> None:
+    """A proxy cannot reach this machine's loopback, but Prefect's clients would ask it to."""
+    host, proxies = urlsplit(_api_url()).hostname, getproxies()
+    if proxies and host in _LOOPBACK and proxies.get("no") != "*":
+        exempt = f"{proxies.get('no', '')},{host!s}".lstrip(",")
+        os.environ.update(no_proxy=exempt, NO_PROXY=exempt)
+        # httpx refuses to start with a SOCKS proxy that it lacks a package for, used or not.
+        for name in ("all_proxy", "ALL_PROXY"):
+            if os.environ.get(name, "").startswith("socks"):
+                del os.environ[name]
 
 
 @contextmanager
-def _embedded_server() -> Iterator[None]:
-    """Listens on loopback, with a private database that goes when the run ends.
-
-    Creating the tables is much of a start, so an empty database is kept as a template.
-    """
-    from prefect.server.api.server import SubprocessASGIServer
-
-    template = home() / f"prefect-{prefect.__version__}.db"
-    with tempfile.TemporaryDirectory(dir=home()) as folder:
-        database = Path(folder) / "prefect.db"
-        if migrated := template.exists():
-            shutil.copy(template, database)
-        own: dict[Any, Any] = {
-            settings.PREFECT_SERVER_DATABASE_CONNECTION_URL: f"sqlite+aiosqlite:///{database}",
-            settings.PREFECT_SERVER_DATABASE_MIGRATE_ON_START: not migrated,
-            settings.PREFECT_SERVER_REGISTER_BLOCKS_ON_START: False,
-            settings.PREFECT_SERVER_ANALYTICS_ENABLED: False,
-            settings.PREFECT_SERVER_LOGGING_LEVEL: "CRITICAL",
-        }
-        server = SubprocessASGIServer()
-        try:
-            with settings.temporary_settings(own):
-                server.start(_STARTUP_SECONDS)
-            if not migrated:
-                draft = Path(folder) / "template.db"
-                with (
-                    closing(sqlite3.connect(database)) as live,
-                    closing(sqlite3.connect(draft)) as copy,
-                ):
-                    live.backup(copy)
-                os.replace(draft, template)
-            # Nobody will read this server's logs, so none are sent to it.
-            quiet: dict[Any, Any] = {
-                settings.PREFECT_API_URL: server.api_url,
-                settings.PREFECT_LOGGING_TO_API_ENABLED: False,
-            }
-            with settings.temporary_settings(quiet):
-                yield
-                _flush_events()
-        finally:
-            if server.server_process:
-                server.server_process.kill()  # its database is thrown away, so nothing is lost
-            server.stop()
+def _server_faults() -> Iterator[None]:
+    try:
+        yield
+    except httpx.HTTPStatusError as failure:
+        status, reason = failure.response.status_code, failure.response.reason_phrase
+        setting = "_AUTH_STRING or PREFECT_API_KEY" if status in (401, 403) else "_URL"
+        raise NosError(
+            f"the Prefect server at {_api_url()} answered HTTP {status} {reason}: "
+            f"check it, and PREFECT_API{setting}"
+        ) from None
+    except httpx.TransportError as failure:
+        raise NosError(
+            f"cannot reach the Prefect server at {_api_url()} ({failure}): "
+            "start it, or unset PREFECT_API_URL"
+        ) from None
 
 
-def _flush_events() -> None:
-    from prefect.events.worker import EventsWorker
-
-    EventsWorker.drain_all(timeout=5)
+def require_server() -> None:
+    if not _api_url():
+        raise NosError(
+            "this needs a Prefect server: run `prefect server start`, and set PREFECT_API_URL"
+        )
+    _bypass_proxies()
+    with _server_faults(), prefect.get_client(sync_client=True) as client:
+        client.hello()  # unlike the health check, it needs the right credentials
 
 
 def run_here(flow: Flow, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -97,9 +73,10 @@ def run_here(flow: Flow, parameters: dict[str, Any]) -> dict[str, Any]:
             h for h in logger.handlers if type(h).__name__ != "PrefectConsoleHandler"
         ]
     logging.getLogger("prefect").addHandler(logging.NullHandler())
-    if settings.get_current_settings().api.url:
+    with ExitStack() as stack:
+        if not _api_url():
+            log.info("start a temporary Prefect server (--direct does without)")
+            stack.enter_context(temporary_server())
         require_server()
-        return flow(**hide_credentials(parameters))
-    log.info("start a temporary Prefect server (--direct does without)")
-    with _embedded_server():
-        return flow(**hide_credentials(parameters))
+        with _server_faults():
+            return flow(**hide_credentials(parameters))
