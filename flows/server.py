@@ -72,7 +72,9 @@ def run_here(flow: Flow, parameters: dict[str, Any]) -> dict[str, Any]:
         logger.handlers = [
             h for h in logger.handlers if type(h).__name__ != "PrefectConsoleHandler"
         ]
-    logging.getLogger("prefect").addHandler(logging.NullHandler())
+    # Or Python would print their warnings itself. Some of Prefect's loggers are outside its tree.
+    for name in ("prefect", None):
+        logging.getLogger(name).addHandler(logging.NullHandler())
     with ExitStack() as stack:
         if not _api_url():
             log.info("start a temporary Prefect server (--direct does without)")

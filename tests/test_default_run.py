@@ -79,6 +79,11 @@ def test_a_damaged_template_of_the_database_is_replaced(tmp_path, expected):
     assert template.read_bytes().startswith(b"SQLite")
 
 
+def test_a_run_that_fails_prints_one_line():
+    outcome = servers.run("nos-dask", *RUN, "--cache", "t.csv/cache")
+    assert error_line(outcome).endswith("t.csv/cache: Not a directory")
+
+
 def test_a_server_that_refuses_or_is_down(tmp_path):
     with servers.prefect_server(tmp_path, PREFECT_SERVER_API_AUTH_STRING="admin:one") as url:
         refused = run(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING="admin:two")

@@ -106,6 +106,12 @@ def test_parquet_on_a_server_without_ranges_is_not_called_damaged(web):
         nos.fit(f"{web.url}/t.parquet", **QUICK)
 
 
+def test_a_folders_page_is_not_taken_for_data(web):
+    web.headers, web.body = {"Content-Type": "text/html"}, b"<a href='zarr.json'>zarr.json</a>"
+    with pytest.raises(nos.DataError, match="is a web page or a folder"):
+        nos.fit(f"{web.url}/t.zarr/", **QUICK)
+
+
 def test_nothing_is_written_over_http(web):
     FRAME.to_parquet("t.parquet")
     outcome = cli("run", "t.parquet", *flags(QUICK), "--direct", "--out", f"{web.url}/run")

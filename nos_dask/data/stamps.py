@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nos_dask.data.faults import reading
+from nos_dask.errors import DataError
 
 Stamp = tuple[int, str]
 _VERSION_KEYS = (
@@ -43,6 +44,9 @@ class RemoteStamps:
         self.settled = time.time() - _SETTLED_SECONDS
 
     def of(self, path: str, info: Mapping[str, Any]) -> Stamp:
+        if info.get("mimetype") == "text/html" and info.get("url", "").endswith("/"):
+            # Its stamp would say nothing of the files below it.
+            raise DataError(f"{path} is a web page or a folder: over HTTP, name one file")
         version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
         version = version or self._if_settled(info.get("Last-Modified", ""))
         if version is None or info["size"] is None:
