@@ -40,12 +40,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1_000)
     parser.add_argument("--treatments", nargs="+", choices=TREATMENTS, default=TREATMENTS)
     given = parser.parse_args()
     warnings.simplefilter("ignore", nos.NosWarning)
     lines = given.out.read_text().splitlines() if given.out.exists() else []
     done = {tuple(json.loads(line)[:4]) for line in lines}
-    cells = (20, 50, 500), ("equal", "unequal"), given.treatments, range(given.runs)
+    cells = (
+        (20, 50, 500),
+        ("equal", "unequal"),
+        given.treatments,
+        range(given.seed, given.seed + given.runs),
+    )
     with given.out.open("a", buffering=1) as out:
         for key in (key for key in itertools.product(*cells) if key not in done):
             roles = {"y": "y", "d": "d", "x": "x*", "cluster": "cluster"}

@@ -20,6 +20,7 @@ class CrossFit:
     fits: list[Nuisances]
     seed: int
     repeat: int
+    centring: np.ndarray | None = None  # added to each target's predictions, by main fold
 
     @property
     def used(self) -> np.ndarray:
@@ -35,4 +36,6 @@ class CrossFit:
         for k, fit in enumerate(self.fits):
             rows = np.flatnonzero(folds == k)
             predictions[:, rows] = fit.predict(features, rows, frame)
+        if self.centring is not None:
+            predictions += self.centring[:, folds * self.centring.shape[1] // len(self.fits)]
         return predictions

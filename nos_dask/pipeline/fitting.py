@@ -7,7 +7,7 @@ import numpy as np
 
 from nos_dask.core.estimate import gap_between, shift_multiple, smaller_relative_error
 from nos_dask.core.moments import Moments, cells_of
-from nos_dask.core.randomness import derive_seed
+from nos_dask.core.randomness import derive_seed, fold_of
 from nos_dask.core.scores import Residuals
 from nos_dask.core.solver import logistic_regression, solve, solve_rows
 from nos_dask.data.encoding import Encoded, Encoder
@@ -135,6 +135,8 @@ def _fit_on(engine: Engine, encoder: Encoder, data: Encoded, learning: Learning)
         CrossFit([next(trained) for _ in split], seed, i if i < learning.repeats else 0)
         for i, split in enumerate(splits.every)
     ]
+    if splits.by_cluster:
+        crossfits = [_centred(own, data, roles, learning.folds) for own in crossfits]
     main, reduced = crossfits[: learning.repeats], crossfits[-1] if splits.reduced else None
     fits = Fits(encoder, main, reduced, splits.reduction, splits.by_cluster)
     out_of_fold = fits.residuals(crossfits[0 if fits.crossed else 1], data)
@@ -148,6 +150,25 @@ def _fit_on(engine: Engine, encoder: Encoder, data: Encoded, learning: Learning)
         remarks=splits.remarks,
         warnings=splits.warnings + checks.fit_warnings(data, encoder, main),
     )
+
+
+def _centred(fit: CrossFit, data: Encoded, roles: Roles, folds: int) -> CrossFit:
+    """Give each fold of clusters its own intercepts.
+
+    The other folds' clusters give a poor one, and its error is common to the whole fold, where
+    no sum by cluster can see it. A fold that one cluster dominates would do no better itself.
+    """
+    fold = fold_of(fit.seed, fit.repeat, data.units, folds)
+    weight = np.ones(len(data)) if data.weight is None else data.weight
+    left = data.targets - fit.predict(data.features, data.units, data.frame)
+    if roles.logistic:
+        left[0], weight = 0, weight * (data.targets[0] == 0)
+    centring = np.zeros((len(left), folds))
+    for k in range(folds):
+        own = weight * (fold == k)
+        if np.bincount(np.unique(data.units, return_inverse=True)[1], own).max() < own.sum() / 4:
+            centring[:, k] = left @ own / own.sum()
+    return replace(fit, centring=centring)
 
 
 def _centres(residuals: Residuals, groups: int) -> np.ndarray:
