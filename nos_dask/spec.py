@@ -41,7 +41,9 @@ class Options(BaseModel):
 
 
 class Data(Options):
-    data: str = Field(description="A catalog name, or a path or URL of Parquet, Zarr or CSV.")
+    data: str = Field(
+        description="A catalog name, or a path or URL of Parquet, Zarr, CSV, Feather or Stata."
+    )
 
 
 class Analysis(Options):

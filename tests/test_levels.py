@@ -65,6 +65,10 @@ DECLARED = {
     "polars": lambda: polars(pl.Enum(ORDER)),
     "parquet by pandas": lambda: parquet(FRAME, FRAME[1::2], row_group_size=7),
     "parquet by polars": lambda: written(polars(pl.Enum(ORDER)).write_parquet, "t.parquet"),
+    "feather": lambda: written(FRAME.to_feather, "t.feather"),
+    "lazy polars": lambda: polars(pl.Enum(ORDER)).lazy(),
+    "stata": lambda: written(FRAME.to_stata, "t.dta"),
+    "stata converted": lambda: nos.convert(written(FRAME.to_stata, "t.dta"), "c.zarr"),
     "zarr": zarr_codes,
     "converted to parquet": lambda: nos.convert(parquet(FRAME[1:]), "c"),
     "converted to zarr": lambda: nos.convert(parquet(FRAME[1:]), "c.zarr"),
@@ -78,6 +82,7 @@ UNDECLARED = {
     "parquet by polars": lambda: written(polars(pl.Categorical).write_parquet, "t.parquet"),
     "parquet without dictionaries": lambda: parquet(FRAME, use_dictionary=False),
     "files that differ": lambda: parquet(*[FRAME] * 7, TEXT.astype({"d": "category"})),
+    "feather by polars": lambda: written(polars(pl.Categorical).write_ipc, "t.feather"),
     "row groups that differ": row_groups_that_differ,
     "converted to zarr": lambda: nos.convert(parquet(TEXT), "c.zarr"),
 }

@@ -258,9 +258,8 @@ def test_every_file_of_the_parquet_test_suite_is_read_as_arrow_reads_it():
         flat = [
             field.name
             for field in reference.schema
-            if not (
-                pa.types.is_nested(field.type) or str(field.type).startswith("fixed_size_binary")
-            )
+            if not (pa.types.is_nested(field.type) or pa.types.is_fixed_size_binary(field.type))
+            or field.type == pa.binary(16)
         ]
         if len(flat) < reference.num_columns:
             with pytest.raises(nos.DataError, match="cannot enter a model"):
@@ -281,6 +280,7 @@ def test_every_file_of_the_parquet_test_suite_is_read_as_arrow_reads_it():
             y="Y", d="D", x="*", categorical=[f.name for f in schema if f.type == pa.large_string()]
         )
         roles = Dataset.find(made).open(spec).roles
-        encoded = Encoder.fit(made, roles, None).encode(made, np.arange(len(made)))
+        encoder = Encoder.fit(made, roles, None, screen=True, frame=False)
+        encoded, _ = encoder.encode(made, np.arange(len(made)))
         assert encoded.features.shape == (len(flat), len(reference))
         assert not np.isinf(encoded.features).any()

@@ -3,11 +3,13 @@
 import os
 from typing import Any
 
+import pyarrow as pa
+
 from nos_dask.data.dataset import Dataset
 from nos_dask.data.levels import with_levels
-from nos_dask.data.source import stream
+from nos_dask.data.source import batches
 from nos_dask.data.storage import Location, digest, home, new_folder, refuse_existing
-from nos_dask.data.types import AS_TEXT, FAULT, note
+from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, note, with_note
 from nos_dask.data.writers import output_format, write_table
 from nos_dask.errors import DataError, OptionError
 from nos_dask.simulation.designs import blocks, design_named
@@ -49,11 +51,9 @@ def convert(
     kind = output_format(target, format)
     refuse_existing(target)
     dataset = Dataset.find(data, storage_options if "://" in os.fspath(data) else None)
-    opened = dataset.open(None)
-    schema, labels = (
-        opened.layout.schema,
-        [categorical] if isinstance(categorical, str) else categorical,
-    )
+    labels = [categorical] if isinstance(categorical, str) else categorical
+    opened = dataset.open(None, labels)
+    schema = opened.layout.schema
     for field in schema:
         if fault := note(field, FAULT):
             raise DataError(f"column {field.name!r} {fault}")
@@ -62,11 +62,12 @@ def convert(
                 f"column {field.name!r} looks numeric, but {stray}: mend the values, or name the "
                 "column in `categorical` to keep it as text"
             )
-    location = dataset.location_to_read(opened)
-    batches = (b for block in opened.layout.blocks for b in stream(block.pieces, location, schema))
+    noted = pa.schema(
+        with_note(field, CATEGORY) if note(field, AS_TEXT) else field
+        for field in with_levels(schema, opened.levels)
+    )
+    rows = batches(opened.layout, dataset.location_to_read(opened))
     with new_folder(target, shared=True) as folder:
-        noted = with_levels(schema, opened.levels)
-        tables = (batch.table.from_arrays(batch.table.columns, schema=noted) for batch in batches)
-        write_table(tables, folder, kind)
+        write_table((pa.table(batch.table.columns, schema=noted) for batch in rows), folder, kind)
         dataset.refuse_change()
     return str(target)

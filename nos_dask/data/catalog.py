@@ -26,7 +26,7 @@ class NeedsFlow(OptionError):
 class Entry(Options):
     description: str = ""
     location: str | None = None
-    format: Literal["parquet", "zarr", "csv"] | None = None
+    format: Literal["parquet", "zarr", "csv", "feather", "stata"] | None = None
     storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     simulate: dict[str, Any] | None = None
     columns: dict[str, Any] = Field(default_factory=dict)

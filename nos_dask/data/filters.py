@@ -1,10 +1,8 @@
 """Row filters, written as Python comparisons. They are parsed, and never run as code."""
 
 import ast
-import operator
 import re
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nos_dask import limits
-from nos_dask.data.types import family, nan_as_null
+from nos_dask.data.comparisons import on_statistics, passes
+from nos_dask.data.partitions import Implied
+from nos_dask.data.types import family
 from nos_dask.errors import OptionError, suggest
 
 _COMPARISONS = {
@@ -25,9 +25,8 @@ _COMPARISONS = {
     ast.GtE: "greater_equal",
 }
 _MIRRORED = {ast.Lt: ast.Gt, ast.LtE: ast.GtE, ast.Gt: ast.Lt, ast.GtE: ast.LtE}
+_UNUSABLE = (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException)
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`([^`]*)`""")
-
-Range = Callable[[str], tuple[Any, Any] | None]
 
 
 class Filter:
@@ -37,6 +36,8 @@ class Filter:
         """Without a `schema`, the filter can only say which columns it needs."""
         limits.require_at_most(len(text), limits.FILTER_CHARACTERS, "characters in where")
         self.columns: list[str] = []
+        self.words: dict[str, set[str]] = {}  # the text that each column is compared with
+        self._pruning: dict[tuple, pc.Expression] = {}
         self._names, self._schema, self._quoted = names, schema, dict[str, str]()
         try:
             code = ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval")
@@ -45,7 +46,7 @@ class Filter:
                 self.mask(schema.empty_table())
         except OptionError:
             raise
-        except (SyntaxError, ValueError, TypeError, RecursionError, pa.ArrowException) as failure:
+        except _UNUSABLE as failure:
             raise OptionError(
                 f"where: cannot use {text!r} ({getattr(failure, 'msg', failure)}); write "
                 "comparisons such as: age >= 18 and state in ['CA', 'NY'] and `net pay` is not None"
@@ -68,15 +69,19 @@ class Filter:
         return "column", name
 
     def _literal(self, value: Any, column: tuple) -> Any:
+        if isinstance(value, str):
+            self.words.setdefault(column[1], set()).add(value)
         if self._schema is None:
             return value
         kind = self._schema.field(column[1]).type
         if pa.types.is_timestamp(kind) and isinstance(value, str):
             moment = pd.Timestamp(value)
+            if moment.tz is not None and kind.tz is None:
+                raise ValueError(f"{column[1]} has no time zone, but {value!r} has one")
             return moment.tz_localize(kind.tz) if moment.tz is None else moment
         if family(kind) == "boolean" and value in (0, 1):
             return bool(value)
-        if value is None or isinstance(value, str) != (family(kind) == "text"):
+        if {str: "text", int: "number", float: "number"}.get(type(value)) != family(kind):
             raise ValueError(f"{column[1]} holds {family(kind)} values, and {value!r} is not one")
         # The float32 nearest to 0.1 is not 0.1, yet it is what `== 0.1` means.
         return float(np.float32(value)) if kind == pa.float32() else value
@@ -90,7 +95,8 @@ class Filter:
         if isinstance(node, ast.Compare):
             sides = [node.left, *node.comparators]
             return "and_kleene", *map(self._comparison, sides, node.ops, sides[1:])
-        return "equal", self._column(node), ("value", True)
+        column = self._column(node)
+        return "equal", column, ("value", self._literal(True, column))
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> tuple:
         kind: Any = type(op)
@@ -112,39 +118,45 @@ class Filter:
 
     def mask(self, table: pa.Table) -> np.ndarray:
         """The rows that pass. As in SQL, a comparison with a missing value never passes."""
+        return _fold(self._tree, lambda test, _: passes(test, table)).fill_null(False).to_numpy()
 
-        def value(tree: tuple) -> Any:
-            name, *rest = tree
-            if name in ("column", "value"):
-                return nan_as_null(table[rest[0]]) if name == "column" else rest[0]
-            operands = [value(operand) for operand in rest]
-            if name == "is_in":
-                found = pc.is_in(operands[0], pa.array(operands[1]).cast(operands[0].type))
-                return pc.if_else(operands[0].is_null(), None, found)
-            function = getattr(pc, name)
-            return reduce(function, operands) if name.endswith("kleene") else function(*operands)
+    def for_pruning(self, stored: pa.Schema, schema: pa.Schema, implied: Implied) -> pc.Expression:
+        """What pyarrow.dataset may hold against a file's statistics without losing a row.
 
-        return value(self._tree).fill_null(False).to_numpy()
+        The file has the types in `stored`, and is read as those in `schema`.
+        """
+        keys = {
+            name: implied[name]
+            for name in self.columns
+            if name in implied and not isinstance(implied[name], range)
+        }
+        types = {name: stored.field(name).type for name in self.columns if name not in implied}
+        memo = tuple(keys.items()), tuple(map(str, types.values()))
+        if memo not in self._pruning:
+            row = pa.table({n: pa.array([key], schema.field(n).type) for n, key in keys.items()})
 
-    def may_match(self, range_of: Range) -> bool:
-        """False only if no row whose columns lie within these (min, max) ranges can pass."""
+            def leaf(test: tuple, positive: bool) -> pc.Expression:
+                if all(name in keys for kind, name in test[1:] if kind == "column"):
+                    return pc.scalar(passes(test, row)[0])
+                known = on_statistics(test, types.get(test[1][1]))
+                return pc.scalar(positive) if known is None else known
 
-        def possible(tree: tuple) -> bool:
-            name, *rest = tree
-            if name.endswith("kleene"):
-                return (all if name == "and_kleene" else any)(map(possible, rest))
-            if len(rest) < 2 or rest[1][0] != "value" or not (span := range_of(rest[0][1])):
-                return True
-            (low, high), value = span, rest[1][1]
-            try:
-                if name in ("equal", "is_in"):
-                    return any(low <= v <= high for v in (value if name == "is_in" else [value]))
-                if name.startswith("less"):
-                    return (operator.lt if name == "less" else operator.le)(low, value)
-                if name.startswith("greater"):
-                    return (operator.gt if name == "greater" else operator.ge)(high, value)
-            except TypeError:  # statistics in a type that Python cannot order against the value
-                pass
-            return True
+            self._pruning[memo] = _fold(self._tree, leaf)
+        return self._pruning[memo]
 
-        return possible(self._tree)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pruning": {}}  # workers have no use for it
+
+
+def _fold(tree: tuple, leaf: Callable[[tuple, bool], Any], positive: bool = True) -> Any:
+    """Join the tests' outcomes. `leaf` is told whether a true one helps a row to pass."""
+    name, *rest = tree
+    if name == "invert":
+        return pc.invert(_fold(rest[0], leaf, not positive))
+    if not name.endswith("kleene"):
+        return leaf(tree, positive)
+    if len(rest) == 1:
+        return _fold(rest[0], leaf, positive)
+    half = len(rest) // 2  # Arrow walks an expression by recursion, so it must not be deep
+    sides = (_fold((name, *side), leaf, positive) for side in (rest[:half], rest[half:]))
+    return getattr(pc, name)(*sides)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nos_dask.data.casts import cast
 from nos_dask.data.types import LEVELS, family, note, plain_field, with_note
 
 Levels = dict[str, list]
@@ -41,7 +42,7 @@ def dictionary_order(
                 return None
         elif not chunk.dictionary.equals(shared):
             return None
-    return None if shared is None else shared.drop_null().cast(pa.large_string()).to_pylist()
+    return None if shared is None else cast(shared, pa.large_string()).drop_null().to_pylist()
 
 
 def table_levels(table: pa.Table, names: Sequence[str]) -> Levels:

@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from nos_dask.data.arrays import ColumnMap, by_array, common_length, map_columns, split_columns
 from nos_dask.data.filters import Filter
+from nos_dask.data.frames import declared_levels, flattened, series_field, to_arrow
 from nos_dask.data.levels import Levels, table_levels
-from nos_dask.data.source import Block, Layout, block_rows, stream
-from nos_dask.data.types import FAULT, plain_field, with_note
-from nos_dask.errors import OptionError
+from nos_dask.data.partitions import is_unnamed_index, range_index, with_implied
+from nos_dask.data.source import Block, Layout, batches, block_rows
+from nos_dask.data.types import CATEGORY, plain_field, with_note
+from nos_dask.errors import DataError, OptionError
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +32,7 @@ class MemoryRows:
         if isinstance(self.data, pa.Table):
             yield self.data.select(schema.names)
         elif isinstance(self.data, pd.DataFrame):
-            yield pa.table({name: _from_pandas(self.data[name]) for name in schema.names})
+            yield pa.table({name: to_arrow(self.data[name]) for name in schema.names})
         else:
             found = dict[str, pa.Array]()
             for key, wanted in by_array(self.columns, schema.names).items():
@@ -38,14 +40,31 @@ class MemoryRows:
             yield pa.table({name: found[name] for name in schema.names})
 
 
-def _from_pandas(series: pd.Series) -> Any:
-    # NaN already means missing, so floats can be shared without a copy or a null mask.
-    is_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
-    return pa.array(series.to_numpy() if is_float else series)
-
-
 def _pieces(start: int, rows: int, data: Any, columns: ColumnMap) -> list[MemoryRows]:
     return [MemoryRows(start, rows, data, columns)]
+
+
+def _arrow_table(data: Any) -> pa.Table:
+    try:
+        table = data if isinstance(data, pa.Table) else pa.table(data)
+    except pa.ArrowException as failure:
+        raise DataError(f"the table has a type that Arrow does not read: {failure}") from None
+    index = range_index(table.schema, len(table))
+    table = with_implied(table, index, pa.schema(dict.fromkeys(index, pa.int64())), 0)
+    return table.drop_columns(list(filter(is_unnamed_index, table.column_names)))
+
+
+class LazyTable:
+    """A polars LazyFrame, of which only the columns in use are computed."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+
+    def schema(self) -> pa.Schema:
+        return pa.schema((name, pa.null()) for name in self.frame.collect_schema().names())
+
+    def collect(self, names: list[str]) -> "MemoryTable":
+        return MemoryTable(self.frame.select(names).collect())
 
 
 class MemoryTable:
@@ -54,14 +73,18 @@ class MemoryTable:
         if isinstance(data, Mapping):
             self._source = {str(key): array for key, array in data.items()}
             data = {str(key): _as_array(array) for key, array in data.items()}
-            self._schema, self.columns = map_columns(data, {})
+            schema, self.columns = map_columns(data, {})
+            kinds = {key: str(getattr(array, "dtype", "")) for key, array in self._source.items()}
+            self._schema = pa.schema(
+                with_note(field, CATEGORY) if kinds.get(field.name) == "category" else field
+                for field in schema
+            )
         elif isinstance(data, pd.DataFrame) or hasattr(data, "map_partitions"):
-            if not all(isinstance(name, str) for name in data.columns):
-                data = data.rename(columns=str)
+            data = flattened(data)
             example = getattr(data, "_meta_nonempty", data)
-            self._schema = pa.schema(_pandas_field(*pair) for pair in example.items())
+            self._schema = pa.schema(series_field(*pair) for pair in example.items())
         elif hasattr(data, "__arrow_c_stream__"):
-            data = data if isinstance(data, pa.Table) else pa.table(data)
+            data = _arrow_table(data)
             self._schema = pa.schema(map(plain_field, data.schema))
         else:
             raise OptionError(
@@ -77,7 +100,7 @@ class MemoryTable:
         if isinstance(self.data, pa.Table):
             return table_levels(self.data, names)
         source = self._source if isinstance(self.data, dict) else self.data
-        found = {name: _categories(source[name]) for name in names if name in source}
+        found = {name: declared_levels(source[name]) for name in names if name in source}
         return {name: levels for name, levels in found.items() if levels}
 
     def layout(self, schema: pa.Schema, row_filter: Filter | None) -> Layout:
@@ -110,14 +133,6 @@ class MemoryTable:
         return Layout(schema, start, blocks)
 
 
-def _categories(column: Any) -> list | None:
-    kind = getattr(column, "dtype", None)
-    if not isinstance(kind, pd.CategoricalDtype) or kind.categories.inferred_type != "string":
-        return None
-    unknown = dask.is_dask_collection(column) and not column.cat.known
-    return None if unknown else kind.categories.tolist()
-
-
 def _as_array(values: Any) -> Any:
     if hasattr(values, "to_dask_array"):
         return values.to_dask_array(lengths=True)
@@ -139,20 +154,10 @@ def _array_parts(arrays: dict[str, Any], size: int) -> tuple[Any, list[Any]]:
     return next(iter(aligned.values())).chunks[0], [dict(zip(aligned, part)) for part in parts]
 
 
-def _pandas_field(name: str, series: pd.Series) -> pa.Field:
-    try:
-        example = series if series.dtype == object else series.iloc[:1]
-        return plain_field(pa.field(name, _from_pandas(example).type))
-    except (ValueError, TypeError, pa.ArrowException) as failure:
-        return with_note(pa.field(name, pa.null()), FAULT, f"mixes types: {failure}")
-
-
 def content_digest(layout: Layout) -> str:
     """A fingerprint of the values in use, one block at a time."""
     hasher = hashlib.sha256(str(layout.schema.names).encode())
-    for block in layout.blocks:
-        pieces = block.pieces.compute() if dask.is_dask_collection(block.pieces) else block.pieces
-        for batch in stream(pieces, None, layout.schema):
-            for column in batch.table.columns:
-                hasher.update(pd.util.hash_array(column.to_numpy()).tobytes())
+    for batch in batches(layout, None):
+        for column in batch.table.columns:
+            hasher.update(pd.util.hash_array(column.to_numpy()).tobytes())
     return hasher.hexdigest()

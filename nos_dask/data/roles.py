@@ -29,7 +29,8 @@ class Roles:
     logistic: bool
     where: str | None
     filter: Filter | None = field(repr=False, compare=False)
-    # The levels of text columns in their declared order. Some may have no rows.
+    # The levels of text targets and controls in their declared order. Some may have no rows, and
+    # a control's come from a few of its files, so others may hold more.
     levels: Levels = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -46,6 +47,11 @@ class Roles:
         """A row that lacks one of these is dropped."""
         weights = [self.weights] if self.weights else []
         return list(dict.fromkeys([*self.targets, *weights, *self.cluster]))
+
+    @property
+    def identifying(self) -> tuple[str, ...]:
+        """Columns whose values only name things, so that no two may be confused."""
+        return *self.categorical, *self.cluster
 
     def columns(self, controls: tuple[str, ...] | None = None) -> list[str]:
         """What a pass reads, given the controls that it needs."""
@@ -131,7 +137,7 @@ def check_types(roles: Roles, schema: pa.Schema, levels: Levels) -> Roles:
         if fault := note(column, FAULT):
             raise DataError(f"column {name!r} {fault}")
         stray = note(column, AS_TEXT)
-        if stray and name not in (*roles.categorical, *roles.cluster):
+        if stray and name not in roles.identifying:
             advice = f": {CATEGORICAL_ADVICE}" if name in roles.x else ""
             raise DataError(f"column {name!r} looks numeric, but {stray}{advice}")
     for name, label in zip(roles.targets, roles.labels):

@@ -7,8 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from nos_dask.data.storage import Location, reading
-from nos_dask.data.types import conform
+from nos_dask.data.casts import conform
+from nos_dask.data.faults import reading
+from nos_dask.data.storage import Location
 
 BATCH_VALUES = 8_000_000  # bounds a reader's memory
 _BLOCK_VALUES = 10_000_000
@@ -110,6 +111,13 @@ def stream(
             part = table.slice(offset, size).combine_chunks()
             yield Batch(part, np.arange(start, start + len(part)), origin)
             start += len(part)
+
+
+def batches(layout: Layout, location: Location | None) -> Iterator[Batch]:
+    """Every row, one block at a time and in this process."""
+    for block in layout.blocks:
+        pieces = block.pieces.compute() if hasattr(block.pieces, "compute") else block.pieces
+        yield from stream(pieces, location, layout.schema)
 
 
 def _at_least(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:

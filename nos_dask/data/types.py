@@ -1,6 +1,7 @@
 """The few plain Arrow types that every source is brought to, and their values in NumPy."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -10,13 +11,33 @@ CATEGORY = b"category"  # its writer declared it a category
 LEVELS = b"levels"  # the declared order of its levels, as JSON
 FAULT = b"fault"  # why the column cannot be used
 AS_TEXT = b"as text"  # why a column that is mostly numbers was read as text
+LONG_DECIMAL = b"long decimal"  # the scale of a decimal with more digits than a float holds
+
+PERIOD, INTERVAL = "pandas.period", "pandas.interval"
+# pandas registers these two types on first use. Until then Arrow reads a period as a bare count.
+pa.array(pd.PeriodIndex([], freq="D").array)
+
+
+def extension(kind: pa.DataType) -> str | None:
+    return kind.extension_name if isinstance(kind, pa.BaseExtensionType) else None
 
 
 def plain_field(field: pa.Field) -> pa.Field:
-    kind, notes = field.type, dict(field.metadata or {})
+    kind = field.type
+    notes = {k: v for k, v in (field.metadata or {}).items() if not k.startswith(b"ARROW:")}
     if types.is_dictionary(kind):
         kind, notes[CATEGORY] = kind.value_type, b""
-    if types.is_decimal(kind) or types.is_null(kind):
+    if extension(kind) == PERIOD:
+        kind = pa.timestamp("us")
+    elif extension(kind) == INTERVAL:
+        kind, notes[CATEGORY] = pa.large_string(), b""
+    elif extension(kind):
+        kind = kind.storage_type
+    if types.is_decimal(kind) and kind.precision > 15:
+        notes[LONG_DECIMAL] = str(kind.scale).encode()
+    if kind == pa.binary(16):  # a UUID
+        kind, notes[CATEGORY] = pa.large_string(), b""
+    elif types.is_decimal(kind) or types.is_null(kind):
         kind = pa.float64()
     elif types.is_float16(kind):
         kind = pa.float32()
@@ -46,18 +67,6 @@ def note(field: pa.Field, key: bytes) -> str | None:
 
 def with_note(field: pa.Field, key: bytes, text: str = "") -> pa.Field:
     return field.with_metadata({**(field.metadata or {}), key: text.encode()})
-
-
-def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """`table` with the columns and types of `schema`."""
-    if table.schema.equals(schema):
-        return table
-    columns = [table[field.name] for field in schema]
-    for i, (column, field) in enumerate(zip(columns, schema)):
-        if column.type != field.type:
-            options = pc.CastOptions(field.type, allow_float_truncate=True)
-            columns[i] = pc.cast(column, options=options)
-    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def numbers(column: pa.ChunkedArray) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from nos_dask.data.levels import noted_levels
 from nos_dask.data.source import block_rows
 from nos_dask.data.storage import Location
-from nos_dask.data.types import family, numbers
+from nos_dask.data.types import CATEGORY, family, note, numbers
 from nos_dask.errors import DataError, OptionError
 
 Format = Literal["parquet", "zarr"]
@@ -65,7 +65,7 @@ def _write_zarr(chunks: Iterator[pa.Table], folder: Location) -> int:
     """Numbers of one type share a matrix. Text becomes codes, and times are kept as times."""
     import zarr.codecs
 
-    from nos_dask.data.zarr_store import COMPLETE, store_at
+    from nos_dask.data.zarr_store import store_at
 
     group = zarr.open_group(store_at(folder, read_only=False), mode="a")
     arrays: dict[str, Any] = {}
@@ -99,10 +99,22 @@ def _write_zarr(chunks: Iterator[pa.Table], folder: Location) -> int:
                 )
             arrays[key].append(block)
         rows += len(chunk)
-        group.attrs.update({COMPLETE: True, "columns": chunk.column_names})
+        group.attrs.update(_attributes(chunk.schema))
     for key, known in levels.items():
         arrays[key].attrs["categories"] = known.to_pylist()
     return rows
+
+
+def _attributes(schema: pa.Schema) -> dict[str, Any]:
+    from nos_dask.data.zarr_store import BOOLEANS, CATEGORICAL, COMPLETE, TIME_ZONES
+
+    return {
+        COMPLETE: True,
+        "columns": schema.names,
+        BOOLEANS: [field.name for field in schema if field.type == pa.bool_()],
+        CATEGORICAL: [field.name for field in schema if note(field, CATEGORY) is not None],
+        TIME_ZONES: {f.name: f.type.tz for f in schema if getattr(f.type, "tz", None)},
+    }
 
 
 def _storable(name: str, column: pa.ChunkedArray) -> np.ndarray:
