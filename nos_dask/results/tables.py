@@ -11,6 +11,7 @@ from nos_dask.errors import OptionError
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 # On a billion rows, four digits would show an interval's two ends alike.
 _ESTIMATES = {"coef", "lower", "upper", "odds ratio", "first", "second"}
+_SMALLEST_P = 1e-300
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -37,6 +38,17 @@ def show(value: Any, digits: int = 4) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(value))
 
 
+def show_p(p: float, digits: int = 4) -> str:
+    """No p-value is 0, though a small one underflows to it."""
+    return f"<{_SMALLEST_P:g}" if p < _SMALLEST_P else show(p, digits)
+
+
+def _cell(value: Any, column: Any) -> str:
+    if column == "p" and isinstance(value, float):
+        return show_p(value)
+    return show(value, 6 if column in _ESTIMATES else 4)
+
+
 def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)", r"\\\g<0>", show(text))
 
@@ -45,9 +57,8 @@ def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
     """The header, the rows, and how many leading columns are labels."""
     names = ["" if name is None else name for name in table.index.names]
     labels = (label if isinstance(label, tuple) else (label,) for label in table.index)
-    digits = [6 if name in _ESTIMATES else 4 for name in table.columns]
     rows = [
-        [*map(show, map(str, label)), *map(show, row, digits)]
+        [*map(show, map(str, label)), *map(_cell, row, table.columns)]
         for label, row in zip(labels, table.itertuples(index=False))
     ]
     return [show(name) for name in (*names, *table.columns)], rows, len(names)
