@@ -13,17 +13,22 @@ from nos_dask import spec
 from nos_dask.data.catalog import read_catalog
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_EXAMPLES = [page for page in PAGES if re.search(r"```(python|sh|yaml)", page.read_text())]
+RUNNABLE = ("python", "sh", "yaml")
+RELEASES = {"0.2.0": "2aaff27"}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_examples(page):
+def blocks_of(text):
+    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def examples_of(text):
     """`console` blocks need servers or hours; the deployment and cluster tests cover the first."""
+    return [(language, code) for language, code in blocks_of(text) if language in RUNNABLE]
+
+
+def run(examples):
     names, path = {}, f"{servers.BIN}{os.pathsep}{os.environ['PATH']}"
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    for language, code in blocks:
-        assert language in ("python", "sh", "yaml", "console", "text")
+    for language, code in examples:
         if language == "python":
             exec(code, names)
         elif language == "sh" and "venv" not in code:  # .ci/run runs the install command
@@ -31,6 +36,46 @@ def test_examples(page):
         elif language == "yaml":
             Path("example.yaml").write_text(code)
             assert len(read_catalog("example.yaml")) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples_of(page.read_text())], ids=lambda page: page.name
+)
+def test_examples(page):
+    run(examples_of(page.read_text()))
+
+
+def git(*arguments):
+    return subprocess.check_output(["git", "-C", ROOT, *arguments], encoding="utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_releases_examples_still_run(release, subtests, tmp_path_factory, monkeypatch):
+    """`test_examples` runs the pages whose examples are as they were."""
+    commit = RELEASES[release]
+    try:
+        files = git("ls-tree", "--name-only", commit, "README.md", "docs/").splitlines()
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip(f"this copy lacks the history of {release}")
+    current = [examples_of(page.read_text()) for page in PAGES]
+    pages = {f: examples_of(git("show", f"{commit}:{f}")) for f in files if f.endswith(".md")}
+    assert any(pages.values())
+    for name, examples in pages.items():
+        if examples and examples not in current:
+            with subtests.test(name):
+                monkeypatch.chdir(tmp_path_factory.mktemp("page"))
+                run(examples)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_escapes_by_its_language(page):
+    assert {language for language, _ in blocks_of(page.read_text())} <= {
+        *RUNNABLE,
+        "console",
+        "text",
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
