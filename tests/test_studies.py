@@ -6,13 +6,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
+from scipy.stats import chi2, norm
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LogisticRegression
 from support import ROLES, THETA, assert_recovers, assert_same, cli, table
 
 import nos_dask as nos
 from nos_dask.simulation import study
 from nos_dask.simulation.designs import DESIGNS
-from nos_dask.simulation.plans import Case, Variant, cases_named
+from nos_dask.simulation.plans import Case, cases_named
 from nos_dask.simulation.summary import summarise
 from nos_dask.spec import Simulation
 
@@ -89,30 +92,133 @@ def test_the_papers_setting_covers_and_a_beats_uniform():
     assert (found.loc["lasso L", "AL"] < found.loc["lasso U", "AL"]).all()
 
 
+def oracle(model, t):
+    """The error and the standard error that the true nuisances give, on every row."""
+    (d,), (m,) = t.d, t.m
+    if model == "logistic":  # m is the mean of d where y = 0, by quadrature
+        shocks, weights = np.polynomial.hermite_e.hermegauss(20)
+        doses = m + shocks[:, None]
+        m = np.average(doses, 0, weights[:, None] * expit(-doses - t.g))
+        events = t.y * np.exp(m - d) * expit(-m - t.g)
+        e, slope = events - (1 - t.y) * expit(m + t.g), events * (d - m)
+    else:
+        e, slope = t.y - d - t.g, d - m
+    w = (t.z - t.h)[0] if model == "pliv" else d - m
+    return e @ w / (slope @ w), np.linalg.norm(e * w) / (slope @ w)
+
+
+def beside_the_oracle(name, n, seeds, **options):
+    """For each run and method: the gap to the oracle's estimate, and the errors that are claimed.
+
+    All are in units of the oracle's standard error.
+    """
+    design, runs = DESIGNS[name], []
+    for seed in seeds:
+        t = design.generate(Simulation(n=n, q=10, seed=seed), 0, n)
+        result = nos.fit(t.columns(), **design.roles, **options, seed=seed, threads=1)
+        error, unit = oracle(design.model, t)
+        beside = {"scan": result.scan} if result.scan else {}
+        for method, effects in ({result.method: result} | beside).items():
+            gap, se = (effects.coef.item() - 1 - error) / unit, effects.se.item() / unit
+            run = {"design": name, "seed": seed, "method": method, "r0": result.r0}
+            runs.append(run | {"gap": gap, "se": se} | dict(se * np.sqrt(effects.shares.iloc[0])))
+    return pd.DataFrame(runs)
+
+
+def coverage(runs):
+    """Each interval's chance to cover, given its gap. That is far less noisy than a count.
+
+    The oracle's error is standard normal, and independent of the gap since the oracle is efficient.
+    """
+    margin = norm.ppf(0.975) * runs["se"]
+    return (margin - runs["gap"]).map(norm.cdf) - (-margin - runs["gap"]).map(norm.cdf)
+
+
+def assert_covers_without_waste(runs, longest):
+    """Within three Monte Carlo errors, coverage is 0.95 and length `longest` times the need."""
+    chances = coverage(runs)
+    assert chances.mean() > 0.95 - 3 * chances.sem()
+    squares = 1 + runs["gap"] ** 2
+    needed = squares.groupby(runs["design"]).transform("mean")
+    lengths = runs["se"] / np.sqrt(needed)
+    error = (lengths - lengths.mean() * squares / needed / 2).sem()  # the need is estimated too
+    assert lengths.mean() < longest + 3 * error
+
+
+HARD, HARD_ROWS = ["plm-sorted", "plm-binary-heavy", "pliv-hard", "logistic-hard"], 40_000
+
+
+@pytest.fixture(scope="module")
+def hard_runs():
+    """No two designs share a seed, so that all the runs are independent."""
+    runs = [
+        beside_the_oracle(name, HARD_ROWS, range(20 * k, 20 * (k + 1)), r=5_000)
+        for k, name in enumerate(HARD)
+    ]
+    return pd.concat(runs).set_index(["method", "seed"]).sort_index()
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("design", ["plm-sorted", "plm-binary-heavy", "pliv-hard", "logistic-hard"])
-def test_default_intervals_cover_on_hard_designs(design):
-    variants = Variant("optimal", 5_000, {"r": 5_000}), Variant("scan", 0, {"method": "scan"})
-    found = measured([Case(design, 40_000, 10, variants)], 20)
-    assert (found["ACP"] >= 0.85).all()  # at 0.93, four misses in twenty have a chance of 5%
-    assert (found["AL"] < 2.5 * found["needed AL"]).all()
+@pytest.mark.parametrize("method", ["optimal", "scan"])
+@pytest.mark.parametrize("designs", [HARD, *([name] for name in HARD)], ids="+".join)
+def test_default_intervals_cover_on_hard_designs(hard_runs, designs, method):
+    runs = hard_runs.loc[method].query("design in @designs")
+    assert_covers_without_waste(runs, longest=1.32)  # the longest in docs/studies.md
 
 
-def test_the_papers_variance_misses_what_the_allowance_catches():
-    options = {"method": "scan", "r0": 3_000}
-    variants = Variant("total", 0, options), Variant("paper", 0, options | {"variance": "paper"})
-    found = measured([Case("plm-hard", 60_000, 10, variants)], 8)["ACP"].droplevel([0, 2])
-    assert found["paper"] < 0.3
-    assert found["total"] >= 7 / 8
+@pytest.mark.slow
+def test_the_tables_share_on_hard_designs_is_the_oracles(hard_runs):
+    """On the rows outside the pilot. Nuisances may add a tenth to each residual's variance."""
+    runs = hard_runs.loc["optimal"]
+    ratios = runs["data"] * np.sqrt(1 - runs["r0"] / HARD_ROWS)
+    np.testing.assert_allclose(ratios.groupby(runs["design"]).mean(), 1, atol=0.1)
 
 
-def test_the_allowance_takes_the_slower_rate_for_a_noisy_outcome_alone():
-    def multiple(name):
-        data = DESIGNS[name].generate(Simulation(q=10), 0, 60_000).columns()
-        return nos.fit(data, **DESIGNS[name].roles, r0=8_000, seed=1).evidence.multiple
+@pytest.mark.slow
+def test_the_draws_share_on_hard_designs_is_its_distance_from_the_scan(hard_runs):
+    drawn, scan = hard_runs.loc["optimal"], hard_runs.loc["scan"]
+    squares = (drawn["gap"] - scan["gap"]) ** 2 / (drawn["se"] ** 2 - scan["se"] ** 2)
+    low, high = chi2.interval(0.999, len(squares))
+    assert low < squares.sum() < high
 
-    assert multiple("plm-hard") == pytest.approx(1 / (8**0.5 - 1))
-    assert multiple("plm-a") == multiple("logistic-hard") == pytest.approx(1 / (8**0.4 - 1))
+
+@pytest.mark.parametrize(
+    ("n", "options"), [(60_000, {"method": "scan", "r0": 3_000}), (5_000, {})], ids=["scan", "full"]
+)
+def test_the_allowance_catches_the_bias_of_few_training_rows(n, options):
+    runs = beside_the_oracle("plm-hard", n, range(8), **options)
+    assert coverage(runs.assign(se=runs["data"])).mean() < 0.5
+    # Fits on a quarter of the rows shift a bias that falls like 1/r0, the fastest rate, threefold.
+    assert_covers_without_waste(runs, longest=3)
+    paper = beside_the_oracle("plm-hard", n, [0], **options, variance="paper")
+    assert paper["pilot"].item() == 0
+    assert abs(paper["gap"].item()) > 2 * paper["se"].item()
+
+
+class KnownError(RegressorMixin, BaseEstimator):
+    """Learns x0 with an error along x1, whose square is 0.02 at 1,000 rows and falls at `rate`."""
+
+    def __init__(self, rate):
+        self.rate = rate
+
+    def fit(self, x, y):
+        self.error_ = np.sqrt(0.02 * (1_000 / len(x)) ** self.rate)
+        return self
+
+    def predict(self, x):
+        return x[:, 0] + self.error_ * x[:, 1]
+
+
+@pytest.mark.parametrize(("noise", "rate"), [(0.1, 0.5), (1, 0.4)])
+def test_the_allowance_equals_a_bias_that_falls_at_the_slowest_rate(noise, rate):
+    """That rate is slower for a noisy outcome. Taking the other one would be off by a quarter."""
+    x0, x1, v, u = np.random.default_rng(0).normal(size=(4, 200_000))
+    data = {"y": x0 + noise * u, "d": x0 + v, "x0": x0, "x1": x1}
+    options = {"method": "scan", "r0": 1_000, "learner": KnownError(rate), "seed": 1}
+    result = nos.fit(data, y="y", d="d", x="x*", **options)
+    bias = result.coef.item() - noise * (u @ v) / (v @ v)
+    allowance = result.se.item() * np.sqrt(result.shares["pilot"].item())
+    assert allowance == pytest.approx(bias, rel=0.1)  # chance moves each by under 3%
 
 
 def test_small_tables_get_full_and_say_so():
@@ -120,14 +226,6 @@ def test_small_tables_get_full_and_say_so():
     assert (result.method, result.training_rows, result.r0) == ("full", 8_000, None)
     assert "too small for subsampling to pay" in str(result)
     assert nos.fit(table(60_000), **ROLES, where="x0 > 1", seed=1).method == "full"
-
-
-def test_a_small_tables_default_covers_where_classical_dml_does_not():
-    variants = Variant("default", 0, {}), Variant("classical", 0, {"method": "full"})
-    found = measured([Case("plm-hard", 5_000, 10, variants)], 8).droplevel([0, 2])
-    assert found.loc["classical", "ACP"] < 0.3
-    assert found.loc["default", "ACP"] == 1
-    assert found.loc["default", "bias"] == pytest.approx(found.loc["classical", "bias"])
 
 
 def test_full_by_name_takes_the_allowance_on_request():
@@ -168,14 +266,20 @@ def test_full_trains_within_its_budget_and_allows_for_that():
     assert_recovers(result, THETA, 0.02)
 
 
-def test_the_pilot_grows_with_r_and_with_its_measured_share():
-    def r0(design, **options):
+def test_the_pilot_grows_where_that_pays_and_memory_allows():
+    def fit(design, **options):
         data = DESIGNS[design].generate(Simulation(n=150_000, q=10), 0, 150_000).columns()
-        return nos.fit(data, **DESIGNS[design].roles, **options, seed=1).r0
+        return nos.fit(data, **DESIGNS[design].roles, **options, seed=1)
 
-    assert r0("plm-a") == 10_000 < r0("plm-a", r=50_000)
-    assert r0("plm-hard") > 10_000
-    assert r0("plm-hard", memory=16) == 2**20 // 48
+    easy, hard = fit("plm-a"), fit("plm-hard")
+    assert easy.shares["pilot"].max() < 0.5  # so it had no cause to grow
+    assert easy.r0 < fit("plm-a", r=50_000).r0 < hard.r0
+    held_back = fit("plm-hard", memory=8)
+    assert held_back.r0 * 12 * 4 <= 8 * 2**20 / 16  # columns and bytes, as `memory` is documented
+    assert held_back.shares["pilot"].item() > 0.5
+    # Even at the slowest rate, the pilot's part of the variance falls like 1/r0.
+    before, after = ((r.se**2 * r.shares["pilot"]).item() for r in (held_back, hard))
+    assert after / before < held_back.r0 / hard.r0 < 0.5
 
 
 @pytest.mark.parametrize(
