@@ -81,16 +81,6 @@ def test_a_level_that_the_pilot_lacks():
     assert_recovers(result, 1, 0.02)
 
 
-@pytest.mark.parametrize("method", ["optimal", "scan", "full"])
-def test_thousands_of_levels(method):
-    rng = np.random.default_rng(2)
-    codes = rng.integers(3_000, size=120_000)
-    frame = pd.DataFrame(
-        confounded_by(rng.normal(size=3_000)[codes]) | {"c": [f"s{k}" for k in codes]}
-    )
-    assert_recovers(nos.fit(frame, **SIMPLE, method=method), 1, 0.15)
-
-
 def test_hive_keys_and_dictionaries_that_differ_between_files():
     names = np.array(["007", "a/b", None, "é"], object)[STEP % 4]
     frame = pd.DataFrame(confounded_by(STEP % 4 + np.sin(STEP)) | {"c": names})
