@@ -22,7 +22,7 @@ import nos_dask as nos
 from nos_dask.api.analysis import prepare
 from nos_dask.learners.auto import DEPTHS
 from nos_dask.learners.choice import choose_learners
-from nos_dask.learners.fitted import Additive, Bank, Trees
+from nos_dask.learners.predictors import Additive, Bank, Trees
 from nos_dask.learners.regression import fit_mean
 from nos_dask.learners.training import TrainingSet
 from nos_dask.pipeline.engine import Reader, one_blas_thread

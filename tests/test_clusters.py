@@ -10,12 +10,12 @@ from scipy import stats
 from scipy.special import expit
 
 import nos_dask as nos
-from nos_dask.core import jackknife
-from nos_dask.core.clusters import ClusterCount
-from nos_dask.core.moments import Moments
-from nos_dask.core.randomness import scramble
-from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import solve, solve_rows
+from nos_dask.stats import jackknife
+from nos_dask.stats.clusters import ClusterCount
+from nos_dask.stats.moments import Moments
+from nos_dask.stats.randomness import scramble
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.solver import solve, solve_rows
 
 SIZES = [900, 300, *[40] * 20]
 IDS = np.repeat(np.arange(len(SIZES)), SIZES)

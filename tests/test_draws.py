@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from nos_dask.core.draws import Candidates, Draw
-from nos_dask.core.randomness import fold_of, scramble, uniform
-from nos_dask.core.scores import Residuals
+from nos_dask.stats.draws import Candidates, Draw
+from nos_dask.stats.randomness import fold_of, scramble, uniform
+from nos_dask.stats.residuals import Residuals
 
 
 def drawn(draw, scores, parts=None):

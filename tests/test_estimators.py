@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from support import assert_recovers, assert_same
 
 import nos_dask as nos
-from nos_dask.core.randomness import uniform
+from nos_dask.stats.randomness import uniform
 
 N = 3_000
 CONTROLS = ["town", "year", "tier", "income", "day", "member"]

@@ -10,8 +10,8 @@ from sklearn.linear_model import LinearRegression
 from support import assert_recovers
 
 import nos_dask as nos
-from nos_dask.core import extremes
-from nos_dask.core.randomness import uniform
+from nos_dask.stats import extremes
+from nos_dask.stats.randomness import uniform
 
 N = 4_000
 MODELS = {"plm": {}, "pliv": {"z": "z"}, "logistic": {"model": "logistic", "y": "event"}}

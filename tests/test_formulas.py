@@ -8,11 +8,11 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 import nos_dask as nos
-from nos_dask.core.clusters import EXACT_CLUSTERS
-from nos_dask.core.moments import Moments
-from nos_dask.core.randomness import fold_of, uniform
-from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import solve, solve_rows
+from nos_dask.stats.clusters import EXACT_CLUSTERS
+from nos_dask.stats.moments import Moments
+from nos_dask.stats.randomness import fold_of, uniform
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.solver import solve, solve_rows
 
 N, R0, R, SEED = 6_000, 400, 700, 5
 

@@ -12,8 +12,8 @@ from support import ROLES, THETA, assert_recovers, assert_same, table
 
 import nos_dask as nos
 from nos_dask.learners.choice import choose_learners
-from nos_dask.learners.fitted import Additive, Bank, Trees, predict
 from nos_dask.learners.linear import _path
+from nos_dask.learners.predictors import Additive, Bank, Trees, predict
 from nos_dask.learners.regression import fit_mean
 from nos_dask.learners.training import TrainingSet
 

@@ -15,10 +15,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from support import ROOT, assert_matches, cli_json, public
 
 import nos_dask as nos
-from nos_dask.core.moments import Moments
-from nos_dask.core.randomness import fold_of
-from nos_dask.core.scores import Residuals
-from nos_dask.core.sensitivity import Confounding
+from nos_dask.stats.moments import Moments
+from nos_dask.stats.randomness import fold_of
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.sensitivity import Confounding
 
 X = ["x0", "x1", "x2"]
 

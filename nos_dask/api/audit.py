@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nos_dask.core.estimate import Estimates, estimate
 from nos_dask.data.storage import Location
 from nos_dask.errors import RecordError
 from nos_dask.results.record import check_files, load, read_file
 from nos_dask.results.result import Result
 from nos_dask.results.tables import plain_text, show
+from nos_dask.stats.estimate import Estimates, estimate
 
 _TOLERANCE = 1e-6  # in standard errors
 

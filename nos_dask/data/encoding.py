@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nos_dask import limits
-from nos_dask.core import extremes
-from nos_dask.core.randomness import scramble
 from nos_dask.data.numerals import numbers_as_text
 from nos_dask.data.roles import CATEGORICAL_ADVICE, Roles
 from nos_dask.data.types import family, nan_as_null, numbers
 from nos_dask.errors import DataError, IdentificationError, listed
+from nos_dask.stats import extremes
+from nos_dask.stats.randomness import scramble
 
 _LARGEST_FEATURE = 1e18  # its square still fits float32
 

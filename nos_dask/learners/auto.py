@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri
 
-from nos_dask.learners.fitted import Additive, predict
+from nos_dask.learners.predictors import Additive, predict
 from nos_dask.learners.smooth import MOST_FEATURES, add_curves
 from nos_dask.learners.training import COARSE_BINS, Binned, Task, TrainingSet
 from nos_dask.learners.trees import TOLERANCE, boost

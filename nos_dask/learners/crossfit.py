@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nos_dask.core.randomness import fold_of
-from nos_dask.learners.fitted import Features
 from nos_dask.learners.nuisances import Nuisances
+from nos_dask.learners.predictors import Features
+from nos_dask.stats.randomness import fold_of
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import cg
 from sklearn import config_context
 from sklearn.linear_model import lasso_path
 
-from nos_dask.learners.fitted import Additive
+from nos_dask.learners.predictors import Additive
 
 _FOLDS = 5
 _PENALTY_STEP = 0.7

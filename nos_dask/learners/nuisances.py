@@ -11,13 +11,13 @@ from scipy.special import logit
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from nos_dask.core.randomness import derive_seed
-from nos_dask.core.solver import logistic_regression
 from nos_dask.errors import ConvergenceError
 from nos_dask.learners.choice import Learner, choose_learners
-from nos_dask.learners.fitted import Bank, Features, Fitted, predict
+from nos_dask.learners.predictors import Bank, Features, Predictor, predict
 from nos_dask.learners.regression import TAKES_A_MARGIN, fit_mean, fit_task
 from nos_dask.learners.training import Task, TrainingSet
+from nos_dask.stats.randomness import derive_seed
+from nos_dask.stats.solver import logistic_regression
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Targets:
 class Nuisances:
     """l (or t), then each m, then each h."""
 
-    models: Sequence[Fitted]
+    models: Sequence[Predictor]
     carried: np.ndarray  # a rough theta: the first model is then g, and l or t adds theta'm
     bank: Bank = field(init=False)
 
@@ -59,7 +59,7 @@ def fit_nuisances(
     # The lasso's path is cut short on purpose, and cross-validation judges each point as it stands.
     warnings.filterwarnings("ignore", category=ConvergenceWarning, module=".*_coordinate_descent")
 
-    def fitter(rows: TrainingSet, stacked: np.ndarray) -> Callable[[int], Fitted]:
+    def fitter(rows: TrainingSet, stacked: np.ndarray) -> Callable[[int], Predictor]:
         return lambda j: fit_mean(
             targets.learner(j), rows, stacked[j], derive_seed(seed, str(j)), targets.labels[j]
         )
@@ -95,14 +95,14 @@ def fit_nuisances(
 
 def _g_of_log_odds(
     learner: Learner, data: TrainingSet, y: np.ndarray, d: np.ndarray, v: np.ndarray, seed: int
-) -> tuple[Fitted, np.ndarray]:
+) -> tuple[Predictor, np.ndarray]:
     """g and a rough theta in logit P(y = 1) = theta'd + g(x), fitted in turn.
 
     Then t = theta'm + g. Learning t directly would leave all of m's noise in the implied g.
     """
     centre, design = d.mean(axis=1), np.vstack([v, np.ones(len(y))])
 
-    def fit_g(theta: np.ndarray) -> tuple[Fitted, np.ndarray]:
+    def fit_g(theta: np.ndarray) -> tuple[Predictor, np.ndarray]:
         model = fit_task(learner, data, Task(y, theta @ (d - centre[:, None])), seed)
         return replace(model, offset=model.offset - float(theta @ centre)), theta
 
@@ -127,7 +127,7 @@ def _refitted_log_odds(
     y: np.ndarray,
     d: np.ndarray,
     seed: int,
-) -> Fitted:
+) -> Predictor:
     """t(x) for learners that take no margin: full-model refitting (Liu, Zhang and Zhou 2021).
 
     The out-of-fold log odds of y given (d, x) are regressed on x among the rows with y = 0.

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from nos_dask.core.solver import logistic_regression
 from nos_dask.learners.auto import fit_auto
 from nos_dask.learners.choice import Learner
 from nos_dask.learners.external import fit_external
-from nos_dask.learners.fitted import Additive, Fitted, predict
 from nos_dask.learners.linear import LinearDesign
+from nos_dask.learners.predictors import Additive, Predictor, predict
 from nos_dask.learners.training import Task, TrainingSet
 from nos_dask.learners.trees import boost, forest
+from nos_dask.stats.solver import logistic_regression
 
 TAKES_A_MARGIN = ("auto", "lasso", "gbm")
 
 
-_remembered: dict[Any, Fitted] | None = None
+_remembered: dict[Any, Predictor] | None = None
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def sharing_fits() -> Iterator[None]:
 
 def fit_mean(
     learner: Learner, data: TrainingSet, target: np.ndarray, seed: int, label: str
-) -> Fitted:
+) -> Predictor:
     """E[target | x]."""
     if (known := _remembered) is None:
         return _fit_mean(learner, data, target, seed, label)
@@ -48,7 +48,7 @@ def fit_mean(
 
 def _fit_mean(
     learner: Learner, data: TrainingSet, target: np.ndarray, seed: int, label: str
-) -> Fitted:
+) -> Predictor:
     mean, spread = float(target.mean()), float(target.std())
     if target.min() == target.max():
         return Additive(offset=mean)

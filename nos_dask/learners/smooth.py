@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from nos_dask.learners.fitted import LINEAR_PART, Additive, Curves
+from nos_dask.learners.predictors import LINEAR_PART, Additive, Curves
 from nos_dask.learners.training import Task, TrainingSet
 
 MOST_FEATURES = 20

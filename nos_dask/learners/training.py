@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from nos_dask.learners import kernels
 from nos_dask.learners.choice import MOST_BINS
-from nos_dask.learners.fitted import LINEAR_PART
 from nos_dask.learners.linear import LinearDesign
+from nos_dask.learners.predictors import LINEAR_PART
 
 # Coarse bins for screening, as quantiles. The tails are finer: nonlinearity often lives there.
 _COARSE = np.array([0.01, 0.04, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.96, 0.99])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 
-from nos_dask.learners.fitted import Trees
+from nos_dask.learners.predictors import Trees
 from nos_dask.learners.training import Binned, Task, TrainingSet
 
 _ROUNDS_BETWEEN_CHECKS = 4

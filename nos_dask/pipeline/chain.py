@@ -12,8 +12,6 @@ from functools import partial
 from typing import Any, Protocol
 
 from nos_dask import limits
-from nos_dask.core.criteria import contrast_matrix
-from nos_dask.core.moments import product_index
 from nos_dask.data.dataset import Dataset
 from nos_dask.data.storage import digest
 from nos_dask.learners.choice import Learner, choose_learners
@@ -27,6 +25,8 @@ from nos_dask.pipeline.scoring import Scorer, score_and_sample, score_array
 from nos_dask.pipeline.solving import solve_analysis
 from nos_dask.results.result import Result
 from nos_dask.spec import Analysis
+from nos_dask.stats.importance import contrast_matrix
+from nos_dask.stats.moments import product_index
 
 _ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
 _DRAW_OPTIONS = {"method", "criterion", "sampling", "r", "target_se"}

@@ -3,15 +3,15 @@
 import numpy as np
 from scipy.special import logit
 
-from nos_dask.core import identification, rules
-from nos_dask.core.quality import FitSums
-from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import Separated, logistic_regression
 from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.errors import ConvergenceError, IdentificationError, listed
 from nos_dask.learners.crossfit import CrossFit
 from nos_dask.learners.training import Task
 from nos_dask.pipeline.splits import unseen_share
+from nos_dask.stats import identification, rules
+from nos_dask.stats.quality import FitSums
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.solver import Separated, logistic_regression
 
 _FEWEST_EVENTS = 20
 _RULE_ROWS = 20_000

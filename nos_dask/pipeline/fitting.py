@@ -5,11 +5,6 @@ from dataclasses import dataclass, replace
 import dask
 import numpy as np
 
-from nos_dask.core.estimate import gap_between, shift_multiple, smaller_relative_error
-from nos_dask.core.moments import Moments, cells_of
-from nos_dask.core.randomness import derive_seed, fold_of
-from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import logistic_regression, solve, solve_rows
 from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.data.roles import Roles
 from nos_dask.errors import ConvergenceError, IdentificationError
@@ -21,6 +16,11 @@ from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.pilot import Census, Pilot
 from nos_dask.pipeline.sizes import Learning
 from nos_dask.pipeline.splits import FEW_UNSEEN, rarest_value, split_rows, unseen_share
+from nos_dask.stats.estimate import gap_between, shift_multiple, smaller_relative_error
+from nos_dask.stats.moments import Moments, cells_of
+from nos_dask.stats.randomness import derive_seed
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.solver import logistic_regression, solve, solve_rows
 
 _PROBE_ROWS = 30_000
 _ENOUGH_OF_A_RARE_VALUE = 400

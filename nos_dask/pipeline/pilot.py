@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nos_dask import limits
-from nos_dask.core.randomness import smallest, uniform
 from nos_dask.data.roles import Roles
 from nos_dask.data.source import Batch, Layout
 from nos_dask.data.storage import Location
@@ -19,6 +18,7 @@ from nos_dask.data.types import nan_as_null
 from nos_dask.data.usable import refuse_infinite, usable_rows
 from nos_dask.errors import DataError, IdentificationError, listed
 from nos_dask.pipeline.engine import Each, Engine, Reader
+from nos_dask.stats.randomness import smallest, uniform
 
 # A large pilot's fits would take their memory on top of the pages that Arrow keeps from the read.
 # A small one's are over at once, and the second read is quicker for finding those pages.

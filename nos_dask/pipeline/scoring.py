@@ -9,12 +9,6 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from nos_dask.core.clusters import COUNTED_CLUSTERS, ClusterCount
-from nos_dask.core.criteria import ScoreRule
-from nos_dask.core.draws import Candidates, Draw, Sample
-from nos_dask.core.estimate import Evidence, gap_between
-from nos_dask.core.moments import Moments, add_cells, add_optional, cells_of, tally
-from nos_dask.core.quality import FitSums
 from nos_dask.data.encoding import Encoded
 from nos_dask.data.source import Batch, Layout
 from nos_dask.data.storage import Location
@@ -22,6 +16,12 @@ from nos_dask.data.usable import usable_rows
 from nos_dask.pipeline.engine import Engine, Reader, each
 from nos_dask.pipeline.fitting import Fits
 from nos_dask.pipeline.pilot import pilot_keys
+from nos_dask.stats.clusters import COUNTED_CLUSTERS, ClusterCount
+from nos_dask.stats.draws import Candidates, Draw, Sample
+from nos_dask.stats.estimate import Evidence, gap_between
+from nos_dask.stats.importance import ImportanceRule
+from nos_dask.stats.moments import Moments, add_cells, add_optional, cells_of, tally
+from nos_dask.stats.quality import FitSums
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Scorer:
     def __init__(
         self,
         fits: Fits,
-        draws: dict[str, tuple[ScoreRule, Draw]],
+        draws: dict[str, tuple[ImportanceRule, Draw]],
         *,
         include_pilot: bool,
         allowance: bool,
@@ -163,14 +163,16 @@ def score_and_sample(
     return scored
 
 
-def _batch_scores(scorer: Scorer, rule: ScoreRule, batch: Batch) -> list[np.ndarray]:
+def _batch_scores(scorer: Scorer, rule: ImportanceRule, batch: Batch) -> list[np.ndarray]:
     (data, scored, _), scores = scorer.encode(batch), np.zeros(len(batch.rows))
     residuals = scorer.fits.residuals(scorer.fits.main[0], data).take(scored)
     scores[data.rows[scored] - batch.rows[0]] = rule.scores(residuals)
     return [scores]
 
 
-def score_array(location: Location | None, layout: Layout, scorer: Scorer, rule: ScoreRule) -> Any:
+def score_array(
+    location: Location | None, layout: Layout, scorer: Scorer, rule: ImportanceRule
+) -> Any:
     """Every row's score as a lazy Dask array: 0 for a row that step two cannot draw."""
     import dask
     import dask.array as da

@@ -5,14 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from nos_dask.core.estimate import (
-    Estimates,
-    Evidence,
-    estimate,
-    with_pilot_if_it_helps,
-    with_slower_rate_if_noisy,
-)
-from nos_dask.core.instruments import WEAK_F, first_stage_f
 from nos_dask.data.encoding import plain_values
 from nos_dask.errors import IdentificationError, OptionError, listed
 from nos_dask.pipeline.design import StepTwo
@@ -21,6 +13,14 @@ from nos_dask.pipeline.pilot import Census
 from nos_dask.pipeline.scoring import Observed
 from nos_dask.results.facts import Facts
 from nos_dask.spec import Analysis
+from nos_dask.stats.estimate import (
+    Estimates,
+    Evidence,
+    estimate,
+    with_pilot_if_it_helps,
+    with_slower_rate_if_noisy,
+)
+from nos_dask.stats.instruments import WEAK_F, first_stage_f
 
 FEW_CLUSTERS = 40
 _FEW_EFFECTIVE = 10

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nos_dask.core.randomness import fold_of, uniform
 from nos_dask.data.encoding import Encoded, Encoder
 from nos_dask.errors import IdentificationError, OptionError, listed
 from nos_dask.pipeline.sizes import Learning
+from nos_dask.stats.randomness import fold_of, uniform
 
 FEW_UNSEEN = 0.02
 _SMALL_PILOT = 4_000

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nos_dask.core import inference
-from nos_dask.core.criteria import linear_combinations
-from nos_dask.core.estimate import Estimate
 from nos_dask.errors import OptionError
 from nos_dask.results.tables import export
+from nos_dask.stats import inference
+from nos_dask.stats.estimate import Estimate
+from nos_dask.stats.importance import linear_combinations
 
 
 class Test(NamedTuple):

@@ -6,12 +6,12 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from nos_dask.core import inference, instruments
-from nos_dask.core.estimate import Estimates, Evidence
-from nos_dask.core.sensitivity import Confounding, strength
 from nos_dask.errors import OptionError
 from nos_dask.results.effects import Effects, Test
 from nos_dask.results.facts import Facts
+from nos_dask.stats import inference, instruments
+from nos_dask.stats.estimate import Estimates, Evidence
+from nos_dask.stats.sensitivity import Confounding, strength
 
 _ADVICE = {
     "sampling": "Most of the uncertainty comes from the draw: raise r, or use method scan.",

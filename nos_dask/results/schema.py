@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nos_dask.core.clusters import ClusterSums
-from nos_dask.core.covariance import Covariance
-from nos_dask.core.draws import Sample
-from nos_dask.core.estimate import Estimate, Estimates, Evidence
-from nos_dask.core.moments import Moments
-from nos_dask.core.scores import Residuals
 from nos_dask.results.facts import Facts
+from nos_dask.stats.clusters import ClusterSums
+from nos_dask.stats.covariance import Covariance
+from nos_dask.stats.draws import Sample
+from nos_dask.stats.estimate import Estimate, Estimates, Evidence
+from nos_dask.stats.moments import Moments
+from nos_dask.stats.residuals import Residuals
 
 FORMAT = 2
 

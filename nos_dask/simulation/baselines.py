@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from nos_dask.core.criteria import FLOOR_SHARE
-from nos_dask.core.draws import Candidates, Draw
-from nos_dask.core.randomness import smallest, uniform
-from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import logistic_regression
 from nos_dask.simulation.designs import Design, Table
+from nos_dask.stats.draws import Candidates, Draw
+from nos_dask.stats.importance import FLOOR_SHARE
+from nos_dask.stats.randomness import smallest, uniform
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.solver import logistic_regression
 
 
 def baseline(

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from nos_dask.core.inference import critical_value
 from nos_dask.results.tables import export, plain_text
+from nos_dask.stats.inference import critical_value
 
 
 def _measures(runs: pd.DataFrame) -> pd.Series:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nos_dask.core.scores import Residuals
+from nos_dask.stats.residuals import Residuals
 
 
 @dataclass(frozen=True)

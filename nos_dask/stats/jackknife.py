@@ -6,9 +6,9 @@ Each cluster's sums give the estimate without it, so the table is not read again
 import numpy as np
 from scipy.linalg import qr
 
-from nos_dask.core.clusters import EXACT_CLUSTERS, ClusterSums
-from nos_dask.core.moments import MOST_LEVERAGE, Moments
-from nos_dask.core.solver import Solution, bread
+from nos_dask.stats.clusters import EXACT_CLUSTERS, ClusterSums
+from nos_dask.stats.moments import MOST_LEVERAGE, Moments
+from nos_dask.stats.solver import Solution, bread
 
 _CLUSTERS_AT_ONCE = 1_024
 

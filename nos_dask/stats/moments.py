@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from nos_dask.core.clusters import ClusterSums
-from nos_dask.core.scores import Residuals
+from nos_dask.stats.clusters import ClusterSums
+from nos_dask.stats.residuals import Residuals
 
 _PRODUCTS_AT_ONCE = 100_000  # keeps the table of products in cache
 MOST_LEVERAGE = 1 - 1e-9  # an effect that rests on one cluster gets a vast, finite variance

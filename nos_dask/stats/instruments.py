@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from nos_dask.core.estimate import Evidence, score_shift
-from nos_dask.core.inference import check_level, quadratic_form, wald_p_value
-from nos_dask.core.moments import Moments, cells_of
-from nos_dask.core.solver import bread, solve
+from nos_dask.stats.estimate import Evidence, score_shift
+from nos_dask.stats.inference import check_level, quadratic_form, wald_p_value
+from nos_dask.stats.moments import Moments, cells_of
+from nos_dask.stats.solver import bread, solve
 
 # Montiel Olea and Pflueger's (2013) bound on the effective F, for a worst-case bias of 10%.
 WEAK_F = 23.1

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from nos_dask.core.moments import Moments
-from nos_dask.core.scores import Residuals
 from nos_dask.errors import ConvergenceError, IdentificationError
+from nos_dask.stats.moments import Moments
+from nos_dask.stats.residuals import Residuals
 
 _SINGULAR = 1e-12
 _EXPANSION_REACH = 0.4

@@ -12,8 +12,8 @@ from scipy.special import entr
 from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from nos_dask.core.solver import Separated, logistic_regression
 from nos_dask.errors import ConvergenceError
+from nos_dask.stats.solver import Separated, logistic_regression
 
 FEW_VALUES = 12
 _LEAVES = 24

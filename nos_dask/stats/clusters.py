@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from nos_dask.core.covariance import Covariance
+from nos_dask.stats.covariance import Covariance
 
 # Beyond this many clusters they are pooled at random into this many. Sums of independent
 # clusters are independent, so the variance stays unbiased, and keeps ample degrees of freedom.

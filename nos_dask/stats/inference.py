@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from nos_dask.core.covariance import Covariance
 from nos_dask.errors import OptionError
+from nos_dask.stats.covariance import Covariance
 
 _SIMULATIONS = 100_000
 

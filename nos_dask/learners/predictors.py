@@ -117,13 +117,13 @@ class Opaque(Protocol):
     def describe(self) -> dict[str, Any]: ...
 
 
-Fitted = Additive | Opaque
+Predictor = Additive | Opaque
 
 
 class Bank:
     """Several fitted nuisances, laid out so that one sweep over the features predicts them all."""
 
-    def __init__(self, models: Sequence[Fitted]) -> None:
+    def __init__(self, models: Sequence[Predictor]) -> None:
         self.models = list(models)
         plain = [m if isinstance(m, Additive) else Additive() for m in models]
         ensembles = [trees for model in plain for trees in model.ensembles]
@@ -192,5 +192,5 @@ class Bank:
         return out
 
 
-def predict(model: Fitted, features: np.ndarray, frame: Any = None) -> np.ndarray:
+def predict(model: Predictor, features: np.ndarray, frame: Any = None) -> np.ndarray:
     return Bank([model]).predict(features, None, frame)[0]

@@ -13,8 +13,8 @@ from typing import Self
 
 import numpy as np
 
-from nos_dask.core.randomness import smallest, uniform
-from nos_dask.core.scores import Residuals
+from nos_dask.stats.randomness import smallest, uniform
+from nos_dask.stats.residuals import Residuals
 
 
 @dataclass(frozen=True)

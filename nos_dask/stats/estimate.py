@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nos_dask.core import jackknife
-from nos_dask.core.clusters import joint_covariance
-from nos_dask.core.covariance import Covariance
-from nos_dask.core.draws import Sample
-from nos_dask.core.moments import Moments, add_cells, cells_of
-from nos_dask.core.scores import Residuals
-from nos_dask.core.solver import Solution, solve, solve_rows
 from nos_dask.errors import ConvergenceError
+from nos_dask.stats import jackknife
+from nos_dask.stats.clusters import joint_covariance
+from nos_dask.stats.covariance import Covariance
+from nos_dask.stats.draws import Sample
+from nos_dask.stats.moments import Moments, add_cells, cells_of
+from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.solver import Solution, solve, solve_rows
 
 
 def shift_multiple(reduction: int, slowness: float) -> float:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import brentq
 
-from nos_dask.core.moments import Moments
-from nos_dask.core.solver import solve
+from nos_dask.stats.moments import Moments
+from nos_dask.stats.solver import solve
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from nos_dask.core.scores import Residuals
 from nos_dask.errors import OptionError, suggest
+from nos_dask.stats.residuals import Residuals
 
 # The floor is a share of the pilot's mean score. It has no units, and it caps a draw's weight.
 FLOOR_SHARE = 0.2
@@ -44,7 +44,7 @@ def linear_combinations(given: Any, names: Sequence[str], option: str) -> np.nda
 
 
 @dataclass(frozen=True)
-class ScoreRule:
+class ImportanceRule:
     """How rows are scored. Without a projection, every row scores 1."""
 
     projection: np.ndarray | None = None
