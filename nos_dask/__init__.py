@@ -24,7 +24,7 @@ _HOMES = {
     "convert": "api.files",
     "diff": "api.audit",
     "fit": "api.analysis",
-    "load": "results.record",
+    "load": "results.result",
     "simulate": "api.files",
     "verify": "api.audit",
 }

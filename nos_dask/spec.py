@@ -2,16 +2,45 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 from pydantic.fields import FieldInfo
 
-from nos_dask import limits
+from nos_dask import limits, registry
 from nos_dask.errors import NosError, OptionError, suggest
 
-Model = Literal["plm", "pliv", "logistic"]
-Method = Literal["optimal", "uniform", "scan", "full"]
+
+class Method(NamedTuple):
+    name: str
+    has_pilot: bool = True  # else the nuisances are cross-fitted on the table itself
+    draws: bool = False  # else every row is used
+    optimises: bool = False  # else rows have equal chances
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("optimal", draws=True, optimises=True),
+        Method("uniform", draws=True),
+        Method("scan"),
+        Method("full", has_pilot=False),
+    )
+}
+if TYPE_CHECKING:
+    ModelName = str
+    MethodName = str
+else:
+    ModelName, MethodName = Literal[tuple(registry.MODELS)], Literal[tuple(METHODS)]
+ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
 SMALLEST_PILOT = 100
 
 
@@ -64,10 +93,10 @@ class Analysis(Options):
     by: str | None = Field(
         default=None, description="Column whose groups each get their own effect."
     )
-    model: Model | None = Field(
+    model: ModelName | None = Field(
         default=None, description="plm, or pliv when z is given, unless set."
     )
-    method: Method | None = Field(
+    method: MethodName | None = Field(
         default=None, description="optimal, or full on small tables, unless set."
     )
     criterion: Structured = Field(
@@ -102,8 +131,20 @@ class Analysis(Options):
     )
     seed: int | None = Field(default=None, ge=0, description="Seed; drawn and recorded if omitted.")
 
+    _record_format: int | None = PrivateAttr(default=None)
+
     @property
-    def kind(self) -> Model:
+    def record_format(self) -> int | None:
+        """In a replay, the format of the record, whose release's rules then apply."""
+        return self._record_format
+
+    def replaying(self, record_format: int) -> Self:
+        copy = self.model_copy()
+        copy._record_format = record_format
+        return copy
+
+    @property
+    def kind(self) -> str:
         return self.model or ("pliv" if self.z else "plm")
 
     @property
@@ -119,23 +160,17 @@ class Analysis(Options):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        if self.z and self.kind != "pliv":
-            raise OptionError(f"model {self.kind!r} takes no instruments, but z is given")
-        if self.kind == "pliv" and len(self.z) < len(self.d):
-            raise OptionError(
-                f"fewer instruments ({len(self.z)}) than treatments ({len(self.d)}): "
-                "give at least one column in z for each in d"
-            )
         limits.require_at_most(len(self.d), limits.TREATMENTS, "treatments")
         limits.require_at_most(len(self.z), limits.INSTRUMENTS, "instruments")
-        if self.method in ("scan", "full") and self.shapes_the_draw:
+        name, method = self.method, METHODS[self.method or "optimal"]
+        if not method.draws and self.shapes_the_draw:
             option = self.shapes_the_draw[0]
-            raise OptionError(f"method {self.method!r} uses every row, so {option} does not apply")
-        if self.method == "full" and (self.r0 or self.target_se):
-            raise OptionError("method 'full' has no pilot, so r0 and target_se do not apply")
-        if self.method == "uniform" and self.criterion != "A":
-            raise OptionError("method 'uniform' gives rows equal chances, so it has no criterion")
-        if self.repeats > 1 and self.method != "full":
+            raise OptionError(f"method {name!r} uses every row, so {option} does not apply")
+        if not method.has_pilot and (self.r0 or self.target_se):
+            raise OptionError(f"method {name!r} has no pilot, so r0 and target_se do not apply")
+        if not method.optimises and self.criterion != "A":
+            raise OptionError(f"method {name!r} gives rows equal chances, so it has no criterion")
+        if self.repeats > 1 and method.has_pilot:
             raise OptionError("repeats applies to method 'full' alone")
         if self.target_se and self.r:
             raise OptionError("give r or target_se, not both: target_se chooses r")

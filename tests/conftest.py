@@ -74,14 +74,14 @@ def web():
 @pytest.fixture
 def batches_read(monkeypatch):
     """The row count of every batch that any pass reads."""
-    from nos_dask.pipeline import engine
+    from nos_dask.data import streams
 
-    seen, stream = [], engine.stream
+    seen, stream = [], streams.stream
 
     def counted(*arguments):
         for batch in stream(*arguments):
             seen.append(len(batch.rows))
             yield batch
 
-    monkeypatch.setattr(engine, "stream", counted)
+    monkeypatch.setattr(streams, "stream", counted)
     return seen

@@ -1,6 +1,7 @@
 """The cluster jackknife, its degrees of freedom, counts of clusters, and many groups."""
 
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import stats
 from scipy.special import expit
 
 import nos_dask as nos
+from nos_dask.models.logistic import LogisticResiduals
 from nos_dask.stats import jackknife
 from nos_dask.stats.clusters import ClusterCount
 from nos_dask.stats.moments import Moments
@@ -31,9 +33,11 @@ def test_the_jackknife_is_that_of_refitting_without_each_cluster(model):
         "plm": Residuals(v[0] + u, v),
         "exactly identified": Residuals(v[0] + u, v, z[:2]),
         "over-identified": Residuals(v[0] + u, v, z * [[1e-5], [1], [1]]),
-        "logistic": Residuals(1.0 * (rng.random(len(u)) < expit(t + v[0] / 3)), v, log_odds=t),
+        "logistic": LogisticResiduals(
+            1.0 * (rng.random(len(u)) < expit(t + v[0] / 3)), v, log_odds=t
+        ),
     }[model]
-    rows = Residuals(**vars(rows) | {"weight": rng.uniform(1, 2, len(u)), "cluster": IDS})
+    rows = replace(rows, weight=rng.uniform(1, 2, len(u)), cluster=IDS)
     theta = solve_rows(rows, np.zeros(2))
     without = [solve_rows(rows.take(np.flatnonzero(g != IDS)), theta) for g in range(len(SIZES))]
     moments = Moments.of(rows, theta)

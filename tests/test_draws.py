@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from nos_dask.stats.draws import Candidates, Draw
-from nos_dask.stats.randomness import fold_of, scramble, uniform
+from nos_dask.stats.partition import fold_of
+from nos_dask.stats.randomness import scramble, uniform
 from nos_dask.stats.residuals import Residuals
 
 

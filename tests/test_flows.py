@@ -18,8 +18,10 @@ from fsspec.implementations.dirfs import DirFileSystem
 from support import QUICK, ROLES, assert_matches, cli, cli_json, error_line, flags, table
 
 import nos_dask as nos
+from nos_dask.data import streams
 from nos_dask.flows import definitions, tasks
-from nos_dask.pipeline import cache, chain, engine
+from nos_dask.pipeline import cache
+from nos_dask.pipeline.stages import probabilities
 
 pytestmark = pytest.mark.usefixtures("on_server")
 STAGES = ["load", "draw pilot", "fit nuisances", "compute probabilities", "sample", "solve"]
@@ -84,13 +86,13 @@ def test_overwriting_the_data_in_place_flips_the_estimate(data):
 
 
 def test_data_that_change_between_the_reads_are_an_error(monkeypatch):
-    design = chain.design_step_two
+    draw = probabilities.Draw
 
     def meddling(*arguments):
         table(seed=1).to_parquet("t.parquet")
-        return design(*arguments)
+        return draw(*arguments)
 
-    monkeypatch.setattr(chain, "design_step_two", meddling)
+    monkeypatch.setattr(probabilities, "Draw", meddling)
     with pytest.raises(nos.DataError, match="changed while it was being read"):
         flow()
     assert not os.path.exists("runs")
@@ -136,10 +138,9 @@ class Flaky(DirFileSystem):
 @pytest.fixture
 def flaky(monkeypatch):
     fsspec.register_implementation("flaky", Flaky, clobber=True)
-    monkeypatch.setattr(engine, "_BLOCK_RETRY_SECONDS", (0, 0))
-    monkeypatch.setattr(
-        tasks, "_run_stage", tasks._run_stage.with_options(retry_delay_seconds=[0.01])
-    )
+    monkeypatch.setattr(streams, "_RETRY_SECONDS", (0, 0))
+    for own in (tasks.load, tasks.draw_pilot, tasks.draw_sample):
+        monkeypatch.setattr(own, "retry_delay_seconds", [0.01])
     return lambda failures: monkeypatch.setattr(Flaky, "failures", iter(failures))
 
 
@@ -190,17 +191,18 @@ def test_the_run_form_is_flat_typed_and_described():
 KILLED_IN = """
 import os, signal, sys
 from nos_dask.cli import main
-from nos_dask.flows.tasks import TaskRunner
+from nos_dask.pipeline.runner import Runner
 from fsspec.implementations.local import LocalFileSystem
 
-stage, call, write = sys.argv.pop(1), TaskRunner.__call__, LocalFileSystem.pipe_file
+stage, call, write = sys.argv.pop(1), Runner._compute, LocalFileSystem.pipe_file
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
-def run(self, name, key, work):
-    return call(self, name, key, (lambda: die(work())) if name == stage else work)
+def run(self, own, arguments):
+    value = call(self, own, arguments)
+    return die() if own.name == stage else value
 def write_part(self, path, data):
     write(self, path, data) if stage != "halfway" or "evidence" not in path else die()
-TaskRunner.__call__, LocalFileSystem.pipe_file = run, write_part
+Runner._compute, LocalFileSystem.pipe_file = run, write_part
 main()
 """
 

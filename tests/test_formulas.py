@@ -8,9 +8,11 @@ from scipy.special import expit
 from sklearn.linear_model import LinearRegression
 
 import nos_dask as nos
+from nos_dask.models.logistic import LogisticResiduals
 from nos_dask.stats.clusters import EXACT_CLUSTERS
 from nos_dask.stats.moments import Moments
-from nos_dask.stats.randomness import fold_of, uniform
+from nos_dask.stats.partition import fold_of
+from nos_dask.stats.randomness import uniform
 from nos_dask.stats.residuals import Residuals
 from nos_dask.stats.solver import solve, solve_rows
 
@@ -161,7 +163,7 @@ def test_logistic_root_and_sandwich():
     )
     covariance = inverse @ (psi(theta) * a**2) @ psi(theta).T @ inverse.T
 
-    rows = Residuals(y, v, log_odds=t)
+    rows = LogisticResiduals(y, v, log_odds=t)
     np.testing.assert_allclose(solve_rows(rows, np.zeros(2), a), theta, rtol=1e-9)
     at_root = Moments.of(rows, theta, a, a**2)
     np.testing.assert_allclose(at_root.meat(solve(at_root).influence), covariance, rtol=1e-6)

@@ -11,10 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from support import ROLES, THETA, assert_recovers, assert_same, table
 
 import nos_dask as nos
-from nos_dask.learners.choice import choose_learners
+from nos_dask.learners.choice import choose_learner
 from nos_dask.learners.linear import _path
 from nos_dask.learners.predictors import Additive, Bank, Trees, predict
-from nos_dask.learners.regression import fit_mean
 from nos_dask.learners.training import TrainingSet
 
 
@@ -22,7 +21,7 @@ def fitted(learner, x, target, seed=0, levels=None):
     rows = x.shape[1]
     levels = np.zeros(len(x), int) if levels is None else levels
     data = TrainingSet(x.astype(np.float32), levels, np.ones(rows), np.arange(rows))
-    return fit_mean(choose_learners(learner)["y"], data, target, seed, "y")
+    return choose_learner(learner).fit_mean(data, target, seed, "y")
 
 
 def features(rows, count, seed=0, missing=0.0):

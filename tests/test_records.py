@@ -19,6 +19,7 @@ from support import QUICK, ROLES, ROOT, assert_matches, assert_same, cli, cli_js
 
 import nos_dask as nos
 from nos_dask.results import plots, summary
+from nos_dask.stats.allowance import Allowance
 
 HOSTILE = "=<script>alert(1)</script>|a_b & 50% [x](y)\n\\end"
 
@@ -84,9 +85,9 @@ def test_a_first_release_record_of_full_still_replays(method):
 
 def test_a_record_replays_under_the_multiple_that_it_was_made_with(monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("nos_dask.pipeline.solving.with_slower_rate_if_noisy", lambda e: e)
+        earlier.setattr(Allowance, "slower_if_noisy", lambda own, main: own)
         result = nos.fit(table(), **QUICK | {"r0": 2_000})
-    assert nos.fit(table(), **QUICK | {"r0": 2_000}).evidence.multiple > result.evidence.multiple
+    assert (nos.fit(table(), **QUICK | {"r0": 2_000}).se > result.se).all()
     assert nos.verify(result.save("run"), table())[-1] == "The replay agrees."
 
 

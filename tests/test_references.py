@@ -16,7 +16,7 @@ from support import ROOT, assert_matches, cli_json, public
 
 import nos_dask as nos
 from nos_dask.stats.moments import Moments
-from nos_dask.stats.randomness import fold_of
+from nos_dask.stats.partition import fold_of
 from nos_dask.stats.residuals import Residuals
 from nos_dask.stats.sensitivity import Confounding
 

@@ -9,11 +9,12 @@ from typing import Any
 
 from nos_dask.api.files import generated
 from nos_dask.data.catalog import Secrets, fill_in, read_catalog
-from nos_dask.data.dataset import Dataset
 from nos_dask.errors import DataError, NosWarning, OptionError, suggest
-from nos_dask.pipeline.chain import Runner, analyse, call, check_options
+from nos_dask.pipeline.chain import analyse
 from nos_dask.pipeline.engine import Engine
-from nos_dask.pipeline.sizes import rows_to_gather
+from nos_dask.pipeline.plan import PilotRequest, check_options
+from nos_dask.pipeline.runner import Runner
+from nos_dask.pipeline.stages.load import Source
 from nos_dask.results.comparison import Comparison
 from nos_dask.results.result import Result
 from nos_dask.spec import Analysis, Execution, parse, take
@@ -24,24 +25,25 @@ _QUICK_TO_OPEN = 500
 
 @dataclass(frozen=True)
 class Request:
-    """Checked options and found data: all that can be settled without reading a row."""
+    """Checked options, and where the data are."""
 
-    dataset: Dataset
-    specs: list[Analysis]
+    source: Source
+    analyses: list[Analysis]
     execution: Execution
 
     def check(self) -> None:
         """Refuse wrong roles and sizes now, where that takes no more than reading footers."""
-        if self.dataset.format == "csv" or len(self.dataset.files) > _QUICK_TO_OPEN:
-            self.dataset.roles(self.specs[0])
+        dataset = self.source.find()
+        if dataset.needs_copy or len(dataset.files) > _QUICK_TO_OPEN:
+            dataset.roles(self.analyses[0])
             return
-        layout = self.dataset.open(self.specs[0]).layout
-        for spec in self.specs:
-            rows_to_gather(spec, layout.rows, len(layout.schema))
+        layout = dataset.open(self.analyses[0]).layout
+        for analysis in self.analyses:
+            PilotRequest.of(analysis, layout.rows, len(layout.schema), 0)
 
-    def run(self, runner: Runner = call) -> list[Result]:
+    def run(self) -> list[Result]:
         with Engine(self.execution) as engine:
-            return analyse(self.dataset, self.specs, engine, runner)
+            return analyse(Runner(engine), self.source, self.analyses)
 
 
 def prepare(
@@ -60,17 +62,18 @@ def prepare(
         options = entry.columns | entry.options | options
     elif entries and "*" not in data and not os.path.exists(data):
         raise DataError(f"{data} is neither a file nor a catalog entry{suggest(data, entries)}")
-    elif isinstance(data, str | os.PathLike):
-        data = Dataset.find(data, storage, kind)  # a missing file matters more than a missing role
-    specs = [parse(Analysis, options | variation) for variation in variations]
-    for spec in specs:
-        check_options(spec)
+    try:
+        analyses = [parse(Analysis, options | variation) for variation in variations]
+        for analysis in analyses:
+            check_options(analysis)
+    except OptionError:
+        if not name:  # a missing file matters more than a missing role
+            Source(data, storage, kind).find()
+        raise
     if name:
         data = fill_in(entry.location, secrets) or generated(entry.simulate or {})
         storage, kind = storage or fill_in(entry.storage_options, secrets), kind or entry.format
-    dataset = data if isinstance(data, Dataset) else Dataset.find(data, storage, kind)
-    dataset.name = name
-    return Request(dataset, specs, execution)
+    return Request(Source(data, storage, kind, name), analyses, execution)
 
 
 def fit(data: Any, **options: Any) -> Result:
@@ -118,4 +121,4 @@ def compare(
 ) -> Comparison:
     """Run one analysis across learners, criteria and seeds, in the same two reads."""
     request = prepare(data, options, variations_of(learners, criteria, seeds))
-    return Comparison.of(request.specs, request.run())
+    return Comparison.of(request.analyses, request.run())

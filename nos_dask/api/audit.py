@@ -2,7 +2,7 @@
 
 import io
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import pandas as pd
 
 from nos_dask.data.storage import Location
 from nos_dask.errors import RecordError
-from nos_dask.results.record import check_files, load, read_file
-from nos_dask.results.result import Result
+from nos_dask.results.record import Recorded, check_files, read_file
+from nos_dask.results.result import Result, load
 from nos_dask.results.tables import plain_text, show
 from nos_dask.stats.estimate import Estimates, estimate
 
@@ -30,7 +30,7 @@ def _agree(left: Estimates, right: Estimates) -> bool:
         gaps = [(a.theta - b.theta) / se]
         gaps += [
             (getattr(a, c) @ probes - getattr(b, c) @ probes) / se[:, None]
-            for c in ("sampling", "data", "pilot")
+            for c in ("sampling", "data", "allowance")
         ]
         if a.dof is not None or b.dof is not None:
             gaps.append(np.array(a.dof, float) / np.array(b.dof, float) - 1)
@@ -65,15 +65,17 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
 
     from nos_dask.api.analysis import prepare  # the learners take long to import
 
-    was = recorded.provenance
+    assert isinstance(recorded.origin, Recorded)
+    was, written_as = recorded.provenance, recorded.origin.format
     if "learner" not in options and "'estimator'" in repr(was["options"]["learner"]):
         raise RecordError(
             "this run used a scikit-learn estimator: pass it to nos.verify as learner"
         )
     learner = {"learner": options.pop("learner")} if "learner" in options else {}
     # The evidence tells whether there was an allowance; 0.1.0 wrote "total" for full without one.
-    variance = {} if recorded.evidence.reduced else {"variance": "paper"}
-    (replayed,) = prepare(data, options, [was["options"] | learner | variance]).run()
+    variance = {} if recorded.evidence.allowance else {"variance": "paper"}
+    request = prepare(data, options, [was["options"] | learner | variance])
+    (replayed,) = replace(request, analyses=[request.analyses[0].replaying(written_as)]).run()
     now = replayed.provenance["data"]
     same_listing = now["fingerprint"] == was["data"]["fingerprint"]
     again = estimate(replayed.evidence.under_rules_of(recorded.evidence))

@@ -2,13 +2,14 @@
 
 import json
 import logging
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from nos_dask.cli.options import as_json, direct, flags, given
 from nos_dask.errors import OptionError
-from nos_dask.spec import Analysis, Caching, Execution, Outputs, Study, Variations, parse, take
+from nos_dask.spec import Analysis, Caching, Execution, Outputs, Study, Variations, take
 
 
 def _through_flow(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -24,24 +25,21 @@ def _show(shown: dict[str, Any], as_json: bool) -> None:
         click.echo(f"{shown['text']}\n\nWritten to {shown['where']}")
 
 
-def _request(data: str, options: dict[str, Any], variations: Any, direct: bool, quiet: bool) -> Any:
+def _estimate(flow: str, typed: dict[str, Any], direct: bool, as_json: bool) -> None:
     """Everything that can be refused before a server starts is refused here."""
-    from nos_dask.api.analysis import prepare
+    from nos_dask.api.jobs import Job
     from nos_dask.data.catalog import NeedsFlow
 
-    if quiet:
+    if as_json:
         logging.getLogger("nos_dask").handlers = [logging.NullHandler()]
+    options = given(typed)
     if take(Caching, options).cache and direct:
         raise OptionError("--direct uses no cache, so --cache does not apply")
-    try:
-        request = prepare(data, options, variations)
-    except NeedsFlow:
-        if direct:
-            raise
-        return None
-    if not direct:
-        request.check()
-    return request
+    if direct:
+        return _show(Job.of(options, flow == "compare").run_directly(), as_json)
+    with suppress(NeedsFlow):
+        Job.of(options, flow == "compare").request.check()
+    _show(_through_flow(flow, given(typed)), as_json)
 
 
 @click.command()
@@ -49,19 +47,9 @@ def _request(data: str, options: dict[str, Any], variations: Any, direct: bool, 
 @flags(Analysis, Execution, Outputs, Caching)
 @direct
 @as_json
-def run(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
+def run(direct: bool, as_json: bool, **typed: Any) -> None:
     """Estimate effects on DATA: a catalog name, a path or a URL."""
-    from nos_dask.api.records import new_record_path, outcome
-
-    options = given(typed)
-    outputs = take(Outputs, options)
-    path = new_record_path(outputs.out)
-    request = _request(data, options, [{}], direct, as_json)
-    if not direct:
-        return _show(_through_flow("analysis", {"data": data} | given(typed)), as_json)
-    (result,) = request.run()
-    where = result.save(path, probabilities=outputs.store_probabilities)
-    _show(outcome(result, where), as_json)
+    _estimate("analysis", typed, direct, as_json)
 
 
 @click.command()
@@ -69,21 +57,9 @@ def run(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
 @flags(Variations, Analysis, Execution, Caching)
 @direct
 @as_json
-def compare(data: str, direct: bool, as_json: bool, **typed: Any) -> None:
+def compare(direct: bool, as_json: bool, **typed: Any) -> None:
     """Run one analysis across learners, criteria and seeds."""
-    from nos_dask.api.analysis import variations_of
-    from nos_dask.api.records import new_record_path, outcome
-    from nos_dask.results.comparison import Comparison
-
-    options = given(typed)
-    varied = take(Variations, options)
-    path = new_record_path(varied.out)
-    variations = variations_of(varied.learners, varied.criteria, varied.seeds)
-    request = _request(data, options, variations, direct, as_json)
-    if not direct:
-        return _show(_through_flow("compare", {"data": data} | given(typed)), as_json)
-    found = Comparison.of(request.specs, request.run())
-    _show(outcome(found, found.save(path)), as_json)
+    _estimate("compare", typed, direct, as_json)
 
 
 @click.command()
@@ -95,17 +71,10 @@ def study(direct: bool, **typed: Any) -> None:
 
     NAME is table-1, table-3, table-s1 to table-s10, allocation, defaults, small or scan.
     """
-    from nos_dask.api.records import check_study_folder
-    from nos_dask.simulation.study import cases_of, run_study
-    from nos_dask.simulation.summary import describe_studies
+    from nos_dask.api.jobs import StudyJob
 
-    options = given(typed)
-    execution, wanted = take(Execution, options), parse(Study, options)
-    cases_of(wanted)
-    check_study_folder(wanted.out)
-    if not direct:
-        return _show(_through_flow("study", given(typed)), False)
-    _show({"text": describe_studies(run_study(wanted, execution)), "where": wanted.out}, False)
+    job = StudyJob.of(given(typed))
+    _show(job.outcome(job.run()) if direct else _through_flow("study", given(typed)), False)
 
 
 @click.command()

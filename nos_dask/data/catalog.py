@@ -100,8 +100,7 @@ def _entry(values: Any, folder: Path) -> Entry:
         raise OptionError(f"columns: unknown role {key!r}{suggest(key, ROLE_KEYS)}")
     # Roles that the entry leaves out may come with the run, so stand-ins complete the check.
     given = entry.columns | entry.options
-    instruments = {"z": ["z"] * limits.INSTRUMENTS} if given.get("model") == "pliv" else {}
-    parse(Analysis, {"y": "y", "d": "d", "x": "x"} | instruments | given)
+    parse(Analysis, {"y": "y", "d": "d", "x": "x"} | given)
     if entry.location and "://" not in entry.location and entry.location[0] not in "$~":
         return entry.model_copy(update={"location": str(folder / entry.location)})
     return entry

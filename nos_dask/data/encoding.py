@@ -37,9 +37,8 @@ class Encoded:
         return len(self.rows)
 
     @property
-    def units(self) -> np.ndarray:
-        """What folds are made of."""
-        return self.rows if self.cluster is None else self.cluster
+    def row_weight(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weight is None else self.weight
 
     def take(self, positions: np.ndarray) -> Self:
         arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
@@ -84,7 +83,10 @@ class Control:
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
         if self.shift:
-            values = (values.astype(np.int64) if values.dtype.kind == "u" else values) - self.shift
+            if values.dtype.kind == "u":  # the difference wraps around, and reads back as signed
+                values = (values.astype(np.uint64) - np.uint64(self.shift)).view(np.int64)
+            else:
+                values = values - self.shift
         if values.dtype == np.float64 or self.scale != 1:
             scaled = values if self.scale == 1 else values * self.scale
             out = np.empty(len(values), np.float32)
@@ -103,7 +105,13 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, table: pa.Table, roles: Roles, groups: pa.Array | None, *, screen: bool, frame: bool
+        cls,
+        table: pa.Table,
+        roles: Roles,
+        groups: pa.Array | None,
+        *,
+        screen: bool = False,
+        frame: bool = False,
     ) -> Self:
         """`screen` guards against extreme values, and `frame` keeps the columns as they came."""
         made = [_control(n, table[n], n in roles.categorical, screen) for n in roles.x]
@@ -123,29 +131,36 @@ class Encoder:
         """Codes of each control: 0 for a number, else its levels and one for those unseen."""
         return np.array([0 if c.levels is None else len(c.levels) + 1 for c in self.controls])
 
-    def encode(
+    def encode(self, table: pa.Table, rows: np.ndarray) -> Encoded:
+        """Rows to train on, with every feature in one matrix."""
+        # Arrow's pool has pages to spare, where NumPy would ask the system anew.
+        memory = pa.allocate_buffer(4 * len(self.controls) * len(rows))
+        matrix = np.frombuffer(memory, np.float32).reshape(len(self.controls), len(rows))
+        return self._encode(table, rows, np.arange(len(rows)), range(len(matrix)), matrix)[0]
+
+    def encode_columns(
+        self, table: pa.Table, rows: np.ndarray, keep: np.ndarray, used: np.ndarray
+    ) -> tuple[Encoded, Counter[str]]:
+        """The rows at `keep` to predict, with the features in `used` left where they lie."""
+        return self._encode(table, rows, keep, used.tolist(), {})
+
+    def _encode(
         self,
         table: pa.Table,
         rows: np.ndarray,
-        keep: np.ndarray | None = None,
-        used: np.ndarray | None = None,
+        keep: np.ndarray,
+        used: Sequence[int],
+        features: Any,
     ) -> tuple[Encoded, Counter[str]]:
-        """The rows at `keep`, with a matrix of every feature or just the columns in `used`.
-
-        Rows with a value beyond a control's fences are left out, and counted by control.
-        """
-        roles, subset = self.roles, keep is not None and len(keep) < len(table)
+        """Rows with a value beyond a control's fences are left out, and counted by control."""
+        roles, subset = self.roles, len(keep) < len(table)
 
         def column(name: str) -> pa.ChunkedArray:
             return table[name].take(keep) if subset else table[name]
 
         rows = rows[keep] if subset else rows
-        features: Any = {}
-        if used is None:  # Arrow's pool has pages to spare, where NumPy would ask the system anew
-            memory = pa.allocate_buffer(4 * len(self.controls) * len(rows))
-            features = np.frombuffer(memory, np.float32).reshape(len(self.controls), len(rows))
         set_aside, inside = Counter[str](), np.ones(len(rows), bool)
-        for j in range(len(self.controls)) if used is None else used.tolist():
+        for j in used:
             control = self.controls[j]
             features[j] = control.encode(column(control.name))
             if (strays := control.strays(features[j])) is not None:
@@ -154,10 +169,10 @@ class Encoder:
         targets = np.empty((len(roles.targets), len(rows)))
         for target, name, label in zip(targets, roles.targets, roles.labels):
             target[:] = self._target(column(name), name, label)
-        if roles.logistic:
+        if roles.binary_outcome:
             for value in targets[0][(targets[0] != 0) & (targets[0] != 1)][:1]:
                 raise DataError(
-                    f"the logistic {roles.labels[0]} must be 0 or 1, but holds {value:g}"
+                    f"in this model the {roles.labels[0]} must be 0 or 1, but holds {value:g}"
                 )
         weight = group = cluster = None
         if roles.weights:
@@ -169,7 +184,7 @@ class Encoder:
             cluster = key if cluster is None else scramble(cluster * np.uint64(31) + key)
         frame = None
         # An estimator whose target was constant is never fitted, and then its columns go unread.
-        if self.with_frame and (used is None or len(used) == len(self.controls)):
+        if self.with_frame and len(used) == len(self.controls):
             columns = {c.name: self._as_it_came(c, column(c.name)) for c in self.controls}
             frame = pd.DataFrame(columns | dict(zip(roles.d, targets[1:])), copy=False)
         data = Encoded(rows, features, targets, weight, group, cluster, frame)

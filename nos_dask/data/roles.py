@@ -11,6 +11,7 @@ from nos_dask.data.filters import Filter
 from nos_dask.data.levels import Levels
 from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, family, note
 from nos_dask.errors import DataError, OptionError, suggest
+from nos_dask.models import model_named
 from nos_dask.spec import Analysis
 
 CATEGORICAL_ADVICE = "mend the values, or name the column in `categorical` if they are labels"
@@ -26,7 +27,7 @@ class Roles:
     cluster: tuple[str, ...]
     weights: str | None
     by: str | None
-    logistic: bool
+    binary_outcome: bool
     where: str | None
     filter: Filter | None = field(repr=False, compare=False)
     # The levels of text targets and controls in their declared order. Some may have no rows, and
@@ -106,7 +107,7 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         spec.cluster,
         spec.weights,
         spec.by,
-        spec.kind == "logistic",
+        model_named(spec.kind).binary_outcome,
         spec.where,
         Filter(spec.where, names) if spec.where else None,
     )
@@ -142,7 +143,7 @@ def check_types(roles: Roles, schema: pa.Schema, levels: Levels) -> Roles:
             raise DataError(f"column {name!r} looks numeric, but {stray}{advice}")
     for name, label in zip(roles.targets, roles.labels):
         kind = family(schema.field(name).type)
-        if kind == "time" or (kind == "text" and name == roles.y and not roles.logistic):
+        if kind == "time" or (kind == "text" and name == roles.y and not roles.binary_outcome):
             hint = "; for a two-level outcome use model 'logistic'" * (kind == "text")
             raise DataError(f"{label} must be numeric, but holds {kind} values{hint}")
     if roles.weights and family(schema.field(roles.weights).type) != "number":

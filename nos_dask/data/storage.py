@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -157,6 +158,14 @@ def _make_private(folder: Path) -> None:
     for path in folder.rglob("*"):
         with suppress(OSError):  # some file systems have no modes
             path.chmod(PRIVATE_FOLDER if path.is_dir() else PRIVATE_FILE)
+
+
+def new_folder_name(out: str | None) -> str:
+    """`out` with {time} filled in, or a new name under runs/, checked before any work is done."""
+    stamp = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+    path = (out or "runs/{time}").replace("{time}", stamp)
+    refuse_existing(Location(path))
+    return path
 
 
 def refuse_existing(target: Location) -> None:

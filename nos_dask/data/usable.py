@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +14,22 @@ from nos_dask.data.types import missing, numbers
 from nos_dask.errors import DataError
 
 
-def usable_rows(batch: Batch, roles: Roles) -> tuple[np.ndarray, Counter[str]]:
-    """Positions of the rows to use, and how many the filter passed but a column's gap dropped."""
+@dataclass(frozen=True)
+class Usable:
+    batch: Batch
+    keep: np.ndarray  # positions in the batch
+    dropped: Counter[str]  # rows that the filter passed, by the column whose gap dropped them
+
+    @classmethod
+    def of(cls, roles: Roles, batch: Batch) -> Self:
+        return cls(batch, *_usable_rows(batch, roles))
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.batch.rows[self.keep]
+
+
+def _usable_rows(batch: Batch, roles: Roles) -> tuple[np.ndarray, Counter[str]]:
     table, dropped = batch.table, Counter[str]()
     wanted = roles.filter.mask(table) if roles.filter else np.ones(len(table), bool)
     keep = wanted.copy()

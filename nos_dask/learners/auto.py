@@ -5,10 +5,13 @@ on a set of features that grows until no feature outside the set explains what i
 """
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import chdtri
 
+from nos_dask.learners.base import Learner, Setting
+from nos_dask.learners.lasso import fit_linear
 from nos_dask.learners.predictors import Additive, predict
 from nos_dask.learners.smooth import MOST_FEATURES, add_curves
 from nos_dask.learners.training import COARSE_BINS, Binned, Task, TrainingSet
@@ -18,6 +21,16 @@ DEPTHS = (3, 5)
 _NARROW = 12  # so few features are not worth screening
 _FIRST_FEATURES = 8
 _TRIAL_ROUNDS = 24
+
+
+class Auto(Learner):
+    offers: ClassVar = {"learning_rate": Setting(0.2, 1), "max_rounds": Setting(5_000, 100_000)}
+    learns_g = True
+
+    def fit_task(self, data: TrainingSet, task: Task, seed: int) -> Additive:
+        plain = fit_linear(data, task, slopes=False)
+        linear = fit_linear(data, task, slopes=True, refit=True)
+        return _improve(data, task, linear, plain, seed, **self.settings)
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class _State:
         return replace(model, chosen=" + ".join(parts) or "constant")
 
 
-def fit_auto(
+def _improve(
     data: TrainingSet,
     task: Task,
     linear: Additive,

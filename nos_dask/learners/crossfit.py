@@ -1,41 +1,53 @@
-"""Nuisances by fold: each row is predicted by the fit that did not see it."""
+"""A model's nuisances, fitted once for each fold of a split."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nos_dask.learners.nuisances import Nuisances
-from nos_dask.learners.predictors import Features
-from nos_dask.stats.randomness import fold_of
+from nos_dask.learners.predictors import Bank, Features, Predictor
 
 
-@dataclass(frozen=True)
+class FoldFit:
+    """Every nuisance from one training set. The first adds `carried` times those that follow."""
+
+    def __init__(self, predictors: Sequence[Predictor], carried: np.ndarray) -> None:
+        self.predictors, self.carried, self._bank = predictors, carried, Bank(predictors)
+        self.centring: np.ndarray | None = None  # added to each, in a fold of clusters
+
+    def predict(
+        self, features: Features, rows: np.ndarray, frame: pd.DataFrame | None
+    ) -> np.ndarray:
+        fitted = self._bank.predict(features, rows, frame)
+        for effect, treatment in zip(self.carried, fitted[1:]):
+            fitted[0] += effect * treatment
+        if self.centring is not None:
+            fitted += self.centring[:, None]
+        return fitted
+
+    def describe(self, names: Sequence[str]) -> dict[str, Any]:
+        return {
+            "carried": self.carried.tolist(),
+            "centring": None if self.centring is None else self.centring.tolist(),
+            "models": [{"column": n} | own.describe() for n, own in zip(names, self.predictors)],
+        }
+
+
 class CrossFit:
-    """Fit k never saw fold k, and predicts it. A lone fit serves every row.
-
-    Folds nest: fold k of 2K lies within fold k // 2 of K.
-    """
-
-    fits: list[Nuisances]
-    seed: int
-    repeat: int
-    centring: np.ndarray | None = None  # added to each target's predictions, by main fold
+    def __init__(self, folds: list[FoldFit], repeat: int) -> None:
+        self.folds, self.repeat = folds, repeat
 
     @property
     def used(self) -> np.ndarray:
-        return np.unique(np.concatenate([model.used for fit in self.fits for model in fit.models]))
+        return np.unique(np.concatenate([own.used for fit in self.folds for own in fit.predictors]))
 
     def predict(
-        self, features: Features, units: np.ndarray, frame: pd.DataFrame | None
+        self, features: Features, rows_by_fold: list[np.ndarray], frame: pd.DataFrame | None
     ) -> np.ndarray:
-        if len(self.fits) == 1:
-            return self.fits[0].predict(features, np.arange(len(units)), frame)
-        folds = fold_of(self.seed, self.repeat, units, len(self.fits))
-        predictions = np.empty((len(self.fits[0].models), len(units)))
-        for k, fit in enumerate(self.fits):
-            rows = np.flatnonzero(folds == k)
-            predictions[:, rows] = fit.predict(features, rows, frame)
-        if self.centring is not None:
-            predictions += self.centring[:, folds * self.centring.shape[1] // len(self.fits)]
-        return predictions
+        if len(self.folds) == 1:
+            return self.folds[0].predict(features, rows_by_fold[0], frame)
+        fitted = np.empty((len(self.folds[0].predictors), sum(map(len, rows_by_fold))))
+        for fit, rows in zip(self.folds, rows_by_fold):
+            fitted[:, rows] = fit.predict(features, rows, frame)
+        return fitted

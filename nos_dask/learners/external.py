@@ -1,8 +1,10 @@
 """Any scikit-learn regressor or classifier as a learner."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
@@ -12,6 +14,7 @@ from sklearn.utils import get_tags
 from nos_dask import limits
 from nos_dask.errors import OptionError
 from nos_dask.learners import inspection
+from nos_dask.learners.base import Learner
 from nos_dask.learners.training import TrainingSet
 
 _VALUES_AT_ONCE = 4_000_000
@@ -110,9 +113,27 @@ def describe_estimator(estimator: Any) -> dict[str, Any]:
     return {"estimator": f"{kind.__module__}.{kind.__qualname__}", "parameters": parameters}
 
 
-def fit_external(
-    template: Any, data: TrainingSet, target: np.ndarray, seed: int, label: str
-) -> External:
+class UsersEstimator(Learner):
+    takes_offset = False
+    is_the_users_own = True
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(type(estimator).__name__, {})
+        self.estimator = estimator
+
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(cloudpickle.dumps(self.estimator)).hexdigest()
+
+    @property
+    def is_classifier(self) -> bool:
+        return is_classifier(self.estimator)
+
+    def fit_varying(self, data: TrainingSet, target: np.ndarray, seed: int, label: str) -> External:
+        return _fit(self.estimator, data, target, seed, label)
+
+
+def _fit(template: Any, data: TrainingSet, target: np.ndarray, seed: int, label: str) -> External:
     """Fit on the first form of the controls that the estimator accepts."""
     name = type(template).__name__
     if is_classifier(template) and not np.array_equal(np.unique(target), [0, 1]):

@@ -10,10 +10,11 @@ import xgboost as xgb
 from scipy.special import expit
 
 from nos_dask.learners import kernels
-from nos_dask.learners.choice import MOST_BINS
 from nos_dask.learners.linear import LinearDesign
 from nos_dask.learners.predictors import LINEAR_PART
+from nos_dask.stats.logit import log_loss
 
+MOST_BINS = 255  # with one more for the smallest value, a bin's number fits a byte
 # Coarse bins for screening, as quantiles. The tails are finer: nonlinearity often lives there.
 _COARSE = np.array([0.01, 0.04, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.96, 0.99])
 COARSE_BINS = len(_COARSE) + 2
@@ -34,8 +35,7 @@ class Task:
         if self.margin is None:
             losses = (self.target[rows] - fit) ** 2
         else:
-            log_odds = self.margin[rows] + fit
-            losses = np.logaddexp(0, log_odds) - self.target[rows] * log_odds
+            losses = log_loss(self.target[rows], self.margin[rows] + fit)
         return float(losses @ weight[rows] / weight[rows].sum())
 
 

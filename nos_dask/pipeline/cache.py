@@ -4,12 +4,14 @@ Entries are pickles and the pilot's holds raw rows, so a cache needs the same tr
 and the same protection as the data.
 """
 
+import io
 import os
 import pickle
 import re
 import shutil
 import time
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ import cloudpickle
 
 from nos_dask.data.faults import reading, writing
 from nos_dask.data.storage import PRIVATE_FILE, PRIVATE_FOLDER, Location, digest, home
-from nos_dask.pipeline.provenance import software
+from nos_dask.pipeline.environment import software
 
 ABSENT = object()
 _OURS = re.compile(r"[0-9a-f]{64}\.stage(\.[0-9a-f]+\.partial)?")
@@ -31,6 +33,26 @@ def spool_folder() -> str:
     return str(folder)
 
 
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, given: Sequence[Any]) -> None:
+        super().__init__(file)
+        self._places = {id(own): place for place, own in enumerate(given)}
+
+    def persistent_id(self, value: Any) -> int | None:
+        if isinstance(value, Location):
+            raise pickle.PicklingError("a location may hold credentials, and is never cached")
+        return self._places.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, payload: memoryview, given: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(payload))
+        self._given = given
+
+    def persistent_load(self, place: int) -> Any:
+        return self._given[place]
+
+
 class StageCache:
     def __init__(self, url: str | None) -> None:
         self.location = Location(url or home() / "stages")
@@ -38,19 +60,22 @@ class StageCache:
     def _path(self, key: str) -> str:
         return self.location.path(f"{digest(key, software())}.stage")
 
-    def get(self, key: str) -> Any:
+    def get(self, key: str, given: Sequence[Any] = ()) -> Any:
         with reading(f"the cache {self.location}"):
             try:
                 stored = memoryview(self.location.fs.cat_file(self._path(key)))
                 if zlib.crc32(stored[:-4]).to_bytes(4) != stored[-4:]:
                     return ABSENT
-                value = pickle.loads(stored[:-4])
+                value = _Unpickler(stored[:-4], given).load()
             except (OSError, EOFError, pickle.UnpicklingError):
                 return ABSENT
         return value if getattr(value, "is_intact", True) else ABSENT
 
-    def put(self, key: str, value: Any) -> None:
-        fs, path, payload = self.location.fs, self._path(key), cloudpickle.dumps(value)
+    def put(self, key: str, value: Any, given: Sequence[Any] = ()) -> None:
+        """Wherever `value` holds one of the stage's `given` arguments, only its place is kept."""
+        fs, path, buffer = self.location.fs, self._path(key), io.BytesIO()
+        _Pickler(buffer, given).dump(value)
+        payload = buffer.getbuffer()
         with writing(f"the cache {self.location}"):
             draft = path  # an object store shows an object only once it is whole
             if self.location.is_local:

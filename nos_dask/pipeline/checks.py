@@ -1,31 +1,26 @@
 """What the training rows reveal: unidentified effects, fit quality, and caveats."""
 
 import numpy as np
-from scipy.special import logit
 
 from nos_dask.data.encoding import Encoded, Encoder
-from nos_dask.errors import ConvergenceError, IdentificationError, listed
+from nos_dask.errors import IdentificationError, listed
 from nos_dask.learners.crossfit import CrossFit
-from nos_dask.learners.training import Task
-from nos_dask.pipeline.splits import unseen_share
+from nos_dask.models.base import Model
+from nos_dask.pipeline.notes import Notes
+from nos_dask.pipeline.partitioning import unseen_share
 from nos_dask.stats import identification, rules
-from nos_dask.stats.quality import FitSums
 from nos_dask.stats.residuals import Residuals
-from nos_dask.stats.solver import Separated, logistic_regression
 
-_FEWEST_EVENTS = 20
 _RULE_ROWS = 20_000
 _ORDERABLE_LEVELS = 16  # a tree can pick out any set of so few levels by their codes
-_SEPARATED = 0.1  # out-of-fold log loss, as a share of a constant's
 
 
-def refuse_unidentified(data: Encoded, encoder: Encoder) -> None:
+def refuse_unidentified(model: Model, data: Encoded, encoder: Encoder) -> None:
     roles, values = encoder.roles, data.targets
     identification.refuse_constant(values, roles.labels, f"among the {len(data):,} training rows")
     p, numeric = len(roles.d), np.flatnonzero(encoder.levels == 0)
     head = data.features[:, : identification.rows_checked(len(numeric))]
-    if roles.logistic:
-        _refuse_separation(values, head[numeric], roles.labels[0])
+    model.check_targets(values, head[numeric], roles.labels[0])
     left = identification.linear_residuals(
         values, roles.labels, head[numeric], [roles.x[j] for j in numeric]
     )
@@ -64,7 +59,7 @@ def _refuse_absorbed(data: Encoded, encoder: Encoder) -> None:
 
 
 def _refuse_rules(
-    data: Encoded, encoder: Encoder, residuals: np.ndarray, fits: list[float]
+    data: Encoded, encoder: Encoder, residuals: list[np.ndarray], fits: np.ndarray
 ) -> None:
     """`residuals` and `fits` are each treatment's and instrument's, out of fold, as R2."""
     roles, rows = encoder.roles, slice(_RULE_ROWS)
@@ -84,54 +79,27 @@ def _refuse_rules(
             raise identification.determined(label, [])
 
 
-def _refuse_separation(values: np.ndarray, controls: np.ndarray, label: str) -> None:
-    y, ones = values[0], np.ones(values.shape[1])
-    if (events := int(min(y.sum(), len(y) - y.sum()))) < _FEWEST_EVENTS:
-        raise ConvergenceError(
-            f"only {events} of the {len(y):,} training rows hold the rarer value of {label}, "
-            f"and it takes {_FEWEST_EVENTS}: raise r0, or use method 'full'"
-        )
-    design = np.vstack([ones, values[1:] - values[1:].mean(axis=1, keepdims=True)])
-    logistic_regression(design, y, ones)
-    head = slice(controls.shape[1])
-    # With fewer events than this, so many columns could split them by chance.
-    if min(y[head].sum(), (1 - y[head]).sum()) >= 3 * (len(design) + len(controls)):
-        try:
-            logistic_regression(
-                np.vstack([design[:, head], np.nan_to_num(controls)]), y[head], ones[head]
-            )
-        except ConvergenceError as failure:  # a rare flag with no events is harmless
-            if isinstance(failure, Separated):
-                raise
-
-
-def refuse_no_variation(residuals: Residuals, data: Encoded, encoder: Encoder) -> None:
-    roles = encoder.roles
-    scores = FitSums.of(residuals, data.targets, data.targets.mean(axis=1), None).scores()
-    left = np.vstack([residuals.v, residuals.w])[: len(scores) - 1]
-    _refuse_rules(data, encoder, left, [value for _, value in scores[1:]])
-    for label, (metric, value) in zip(roles.labels, scores):
+def refuse_no_variation(
+    model: Model, residuals: Residuals, data: Encoded, encoder: Encoder
+) -> None:
+    labels, quality = (
+        encoder.roles.labels,
+        model.fit_sums(residuals, data.targets, data.targets.mean(axis=1), None),
+    )
+    _refuse_rules(data, encoder, residuals.left_of_targets[1:], quality.values()[1:])
+    for label, metric, value in zip(labels, quality.metrics, quality.values()):
         if metric == "R2" and value > 1 - 1e-6:
             raise identification.determined(label, [])
-    if residuals.log_odds is not None:
-        y, weight = residuals.outcome, residuals.row_weight
-        design = np.vstack([residuals.v, residuals.log_odds, np.ones(len(y))])
-        loss = Task(y, logistic_regression(design, y, weight) @ design).loss
-        constant = Task(y, np.full(len(y), logit(np.average(y, weights=weight)))).loss
-        if loss(np.zeros(len(y)), weight) < _SEPARATED * constant(np.zeros(len(y)), weight):
-            raise ConvergenceError(
-                f"the treatments and controls separate {roles.labels[0]}: they predict it almost "
-                "perfectly, so the odds ratio has no finite estimate"
-            )
+    model.check_residuals(residuals, labels[0])
 
 
-def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> tuple[str, ...]:
+def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> Notes:
     notes = []
     capped = {
         name
         for crossfit in fits
-        for fit in crossfit.fits
-        for name, model in zip(encoder.roles.targets, fit.models)
+        for fit in crossfit.folds
+        for name, model in zip(encoder.roles.targets, fit.predictors)
         if getattr(model, "hit_cap", False)
     }
     if capped:
@@ -144,4 +112,4 @@ def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> tuple
             f"About {share:.0%} of rows have a category level that the training rows lack, and are "
             "not adjusted for it: train on more rows, or use a coarser category."
         )
-    return tuple(notes)
+    return Notes(warnings=tuple(notes))

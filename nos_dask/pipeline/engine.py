@@ -1,32 +1,24 @@
 """Where tasks run: local threads, or a `distributed` cluster."""
 
 import logging
-import operator
 import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cache, reduce
 from typing import Any, Self
 
 import dask
 import dask.system
 import numpy as np
-import pyarrow as pa
 from dask.callbacks import Callback
 
-from nos_dask.data.source import Batch, Block, stream
-from nos_dask.data.storage import Location
-from nos_dask.errors import StorageError
 from nos_dask.pipeline.cluster import Cluster
 from nos_dask.pipeline.environment import one_blas_thread
 from nos_dask.spec import Execution
 
 log = logging.getLogger("nos_dask")
-_BLOCK_RETRY_SECONDS = (0.2, 1.0)
 _PROGRESS_SECONDS = 10
-_MERGED_AT_ONCE = 4
 
 
 class Engine:
@@ -72,71 +64,6 @@ class Engine:
         threads = self.execution.threads or dask.system.CPU_COUNT
         options = {"scheduler": "threads" if threads > 1 else "sync", "num_workers": threads}
         return list(dask.compute(*tasks, callbacks=[_Progress()._callback], **options))
-
-    def sweep(self, reader: "Reader", blocks: Sequence[Block]) -> Any:
-        """One pass: the sum, by `+`, of what the reader makes of every batch."""
-        parts = reader.tasks(blocks)
-        while len(parts) > 1:
-            starts = range(0, len(parts), _MERGED_AT_ONCE)
-            parts = [dask.delayed(_merge)(*parts[i : i + _MERGED_AT_ONCE]) for i in starts]
-        return self.compute(parts)[0]
-
-
-class Reader:
-    """Reads blocks and turns each batch into something. It is sent to each worker once."""
-
-    def __init__(
-        self,
-        location: Location | None,
-        schema: pa.Schema,
-        work: Callable[[Batch], Any],
-        verify: bool = True,
-    ) -> None:
-        self.location, self.schema, self.work, self.verify = location, schema, work, verify
-
-    def tasks(self, blocks: Sequence[Block]) -> list[Any]:
-        """For each block, the lazy sum over its batches."""
-        shared = dask.delayed(self, traverse=False)
-        # Dask would search a bare list of pieces for collections, so it gets the block instead.
-        inputs = (b.pieces if dask.is_dask_collection(b.pieces) else b for b in blocks)
-        return [dask.delayed(_read_block)(shared, block) for block in inputs]
-
-
-@cache
-def _keep_freed_pages() -> None:
-    """Spare each batch the page faults of its temporary arrays, a quarter of a narrow pass.
-
-    glibc reuses freed blocks up to the largest that it has seen freed, within 32 MiB: mallopt(3).
-    """
-    np.empty(16 * 2**20, np.uint8)
-
-
-def _read_block(reader: Reader, block: Any) -> Any:
-    _keep_freed_pages()
-    pieces = block.pieces if isinstance(block, Block) else block
-    for pause in (*_BLOCK_RETRY_SECONDS, None):
-        try:
-            batches = stream(pieces, reader.location, reader.schema, reader.verify)
-            return reduce(operator.add, map(reader.work, batches))
-        except StorageError:
-            if pause is None:
-                raise
-            time.sleep(pause)
-
-
-class Each(tuple):
-    """The outcomes of several jobs that share a pass."""
-
-    def __add__(self, other: Any) -> "Each":
-        return Each(map(operator.add, self, other))
-
-
-def each(jobs: Sequence[Callable[[Batch], Any]], batch: Batch) -> Each:
-    return Each(job(batch) for job in jobs)
-
-
-def _merge(*parts: Any) -> Any:
-    return reduce(operator.add, parts)
 
 
 class _Progress(Callback):

@@ -10,7 +10,7 @@ from nos_dask.data.storage import Location, new_folder
 from nos_dask.results import plots
 from nos_dask.results.result import Result
 from nos_dask.results.tables import SUFFIXES, export, plain_text
-from nos_dask.spec import Analysis
+from nos_dask.spec import METHODS, Analysis
 
 
 def _short(value: Any) -> str:
@@ -27,7 +27,11 @@ class Comparison:
     @classmethod
     def of(cls, specs: Sequence[Analysis], results: list[Result]) -> Self:
         keys = [
-            (_short(s.learner), _short(s.criterion) if r.method == "optimal" else r.method, r.seed)
+            (
+                _short(s.learner),
+                _short(s.criterion) if METHODS[r.method].optimises else r.method,
+                r.seed,
+            )
             for s, r in zip(specs, results)
         ]
         parts = [result.summary[["coef", "se", "lower", "upper"]] for result in results]

@@ -1,6 +1,6 @@
 """A set of estimated effects, and the intervals and tests that follow from their covariance."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,9 @@ from nos_dask.results.tables import export
 from nos_dask.stats import inference
 from nos_dask.stats.estimate import Estimate
 from nos_dask.stats.importance import linear_combinations
+from nos_dask.stats.inference import Test
 
-
-class Test(NamedTuple):
-    statistic: float
-    df: int
-    p: float
+_CAUSES = {"sampling": "sampling", "data": "data", "pilot": "allowance"}
 
 
 class Effects:
@@ -50,9 +47,9 @@ class Effects:
     @property
     def shares(self) -> pd.DataFrame:
         """How each variance splits between the draw, the table and the pilot."""
-        causes = ("sampling", "data", "pilot")
         parts = pd.DataFrame(
-            {c: getattr(self._estimate, c).diagonal() for c in causes}, self._index
+            {c: getattr(self._estimate, part).diagonal() for c, part in _CAUSES.items()},
+            self._index,
         )
         return parts.div(parts.sum(axis=1), axis=0)
 
@@ -81,7 +78,7 @@ class Effects:
         gap = matrix @ self._estimate.theta - np.ravel(value)
         statistic, rank = inference.quadratic_form(gap, matrix @ (self._covariance @ matrix.T))
         dof = None if self._dof is None else inference.fewest(self._dof[matrix.any(axis=0)])
-        return Test(statistic, rank, inference.wald_p_value(statistic, rank, dof))
+        return Test.wald(statistic, rank, dof)
 
     def export(self, format: str) -> str:
         """The summary as markdown, csv or latex."""

@@ -1,6 +1,6 @@
 """What a reader needs to know beside the estimates. A run record stores it as it stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -24,6 +24,6 @@ class Facts:
     clusters_qualifier: str  # "about" or "over", where the count is not exact
     coded_as_one: dict[str, Any]
     nuisances: list[dict[str, Any]]
-    first_stage_f: list[float]
     remarks: list[str]
     warnings: list[str]
+    first_stage_f: list[float] = field(default_factory=list)

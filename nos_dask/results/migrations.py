@@ -12,7 +12,12 @@ def _to_format_2(content: Content) -> None:
     """Format 1 had the plain cluster variance, and counted pools in place of their clusters."""
     facts, evidence = content["facts"], content["evidence"]
     facts["clusters_qualifier"] = "over" if facts["clusters_pooled"] else ""
-    for cells in (*evidence["passes"], evidence["pilot"]):
+    measured = {key: evidence[key] for key in ("gap", "training_rows", "reduction", "multiple")}
+    evidence["allowance"] = (
+        measured | {"reduced": evidence["reduced"]} if evidence["reduced"] else None
+    )
+    evidence["left_out"] = evidence["pilot"]
+    for cells in (*evidence["passes"], evidence["left_out"]):
         for cell in (cell for cell in cells if cell["clusters"]):
             cell["clusters"]["jackknife"] = False
     for name, estimate in content["estimates"].items():

@@ -6,17 +6,18 @@ import io
 import json
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from nos_dask.data.storage import Location, new_folder, reading
 from nos_dask.errors import NosError, RecordError
-from nos_dask.results import schema
+from nos_dask.results import report, schema
+from nos_dask.results.findings import Findings
 from nos_dask.results.migrations import migrate
-from nos_dask.results.result import Result
 
 CHECKSUMS = "SHA256SUMS"  # written last: a folder without it is not a record
+Opened = TypeVar("Opened", bound=Findings)
 _PROBABILITIES = "probabilities.zarr"
 
 
@@ -44,14 +45,17 @@ def _unpack(tree: Any, arrays: Any) -> Any:
     return {key: _unpack(inner, arrays) for key, inner in tree.items()}
 
 
-def save(result: Result, path: str | os.PathLike, probabilities: bool, options: Any = None) -> str:
+def save(
+    result: Findings, path: str | os.PathLike, probabilities: bool, options: Any = None
+) -> str:
     target, arrays, packed = Location(path, options), dict[str, Any](), io.BytesIO()
+    evidence = schema.evidence_of(result.model)
     content = {
         "format": schema.FORMAT,
         "facts": schema.FACTS.store(result.facts),
         "estimates": _pack(schema.ESTIMATES.store(result.estimates), "estimates", arrays),
         "provenance": result.provenance,
-        "evidence": _pack(schema.EVIDENCE.store(result.evidence), "evidence", arrays),
+        "evidence": _pack(evidence.store(result.evidence), "evidence", arrays),
     }
     np.savez(packed, allow_pickle=False, **arrays)
     files = {
@@ -59,7 +63,7 @@ def save(result: Result, path: str | os.PathLike, probabilities: bool, options: 
         "evidence.npz": packed.getvalue(),
         "nuisances.json.gz": gzip.compress(json.dumps(result.origin.fitted()).encode(), 1, mtime=0),
         "summary.csv": result.export("csv").encode(),
-        "report.html": result.report().encode(),
+        "report.html": report.page(result).encode(),
     }
     with new_folder(target) as folder:
         sums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
@@ -120,6 +124,7 @@ def check_files(folder: Location, *, everything: bool) -> None:
 @dataclass(frozen=True)
 class Recorded:
     folder: Location
+    format: int  # as written
     provenance: dict[str, Any]
 
     def probabilities(self) -> Any:
@@ -135,8 +140,7 @@ class Recorded:
         return json.loads(gzip.decompress(read_file(self.folder, "nuisances.json.gz")))
 
 
-def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None) -> Result:
-    """Open a run record, after checking its checksums."""
+def read(path: str | os.PathLike, storage_options: Any, kind: type[Opened]) -> Opened:
     folder = Location(path, storage_options)
     check_files(folder, everything=False)
     try:
@@ -147,12 +151,13 @@ def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None)
             )
         with np.load(io.BytesIO(read_file(folder, "evidence.npz")), allow_pickle=False) as arrays:
             content |= {key: _unpack(content[key], arrays) for key in ("evidence", "estimates")}
+        origin = Recorded(folder, content["format"], content["provenance"])
         migrate(content)
-        return Result(
-            schema.EVIDENCE.restore(content["evidence"]),
+        return kind(
+            schema.evidence_of(content["facts"]["model"]).restore(content["evidence"]),
             schema.ESTIMATES.restore(content["estimates"]),
             schema.FACTS.restore(content["facts"]),
-            Recorded(folder, content["provenance"]),
+            origin,
         )
     except NosError:
         raise

@@ -1,16 +1,15 @@
 """The HTML report: one file with no scripts and no outside links."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import pandas as pd
 
+from nos_dask.models.base import Section
 from nos_dask.results import plots, summary
+from nos_dask.results.findings import Findings
 from nos_dask.results.tables import cells
-
-if TYPE_CHECKING:
-    from nos_dask.results.result import Result
 
 
 @cache
@@ -21,12 +20,12 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def fragment(result: "Result") -> str:
+def fragment(result: Findings) -> str:
     """The tables alone, for a notebook."""
     return _template().render(headline=summary.headline(result), sections=summary.sections(result))
 
 
-def page(result: "Result") -> str:
+def page(result: Findings) -> str:
     provenance, charts = result.provenance, plots.plots_of(result)
     seconds = pd.Series(provenance["seconds"], name="seconds", dtype=float)
     charts["Time by stage"] = plots.bars(seconds.to_frame(), [f"{s:.2f}" for s in seconds])
@@ -36,7 +35,7 @@ def page(result: "Result") -> str:
             f"{sample.counts.sum():,} draws of {len(sample.rows):,} distinct rows, with an "
             f"effective sample size of {sample.effective_size:,.0f}."
         )
-        sections.append(summary.Section("The sample", None, [line]))
+        sections.append(Section("The sample", None, [line]))
 
     def listing(values: dict[str, Any]) -> dict[str, Any]:
         shown = {key: value for key, value in values.items() if value not in (None, [], ())}

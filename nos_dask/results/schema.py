@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from nos_dask.models import model_named
 from nos_dask.results.facts import Facts
+from nos_dask.stats.allowance import Allowance
 from nos_dask.stats.clusters import ClusterSums
 from nos_dask.stats.covariance import Covariance
 from nos_dask.stats.draws import Sample
 from nos_dask.stats.estimate import Estimate, Estimates, Evidence
 from nos_dask.stats.moments import Moments
-from nos_dask.stats.residuals import Residuals
 
 FORMAT = 2
 
@@ -74,23 +75,31 @@ def _restore_covariance(tree: Any) -> Covariance:
 
 COVARIANCE = Codec(_store_covariance, _restore_covariance)
 ESTIMATE = entry(
-    Estimate, "theta dof effective_clusters", sampling=COVARIANCE, data=COVARIANCE, pilot=COVARIANCE
+    Estimate,
+    "theta dof effective_clusters",
+    {"pilot": "allowance"},
+    sampling=COVARIANCE,
+    data=COVARIANCE,
+    pilot=COVARIANCE,
 )
 ESTIMATES = entry(Estimates, "", overall=ESTIMATE, by_group=ESTIMATE, scan=ESTIMATE)
 CLUSTERS = entry(ClusterSums, "keys sums pooled jackknife")
 CELLS = many(entry(Moments, "centre k w_is_slope rows sums gram curvature", clusters=CLUSTERS))
-RESIDUALS = entry(Residuals, "outcome v instruments log_odds weight group cluster")
-EVIDENCE = entry(
-    Evidence,
-    "gap training_rows reduction multiple",
-    passes=many(CELLS),
-    pilot=CELLS,
-    reduced=CELLS,
-    sample=entry(Sample, "rows counts expansion poisson", residuals=RESIDUALS),
-)
+ALLOWANCE = entry(Allowance, "gap training_rows reduction multiple", reduced=CELLS)
 FACTS = entry(
     Facts,
     "model method outcome treatments controls seed rows n dropped training_rows r by groups "
     "clusters clusters_pooled clusters_qualifier coded_as_one nuisances first_stage_f remarks "
     "warnings",
 )
+
+
+def evidence_of(model_name: str) -> Codec:
+    """A model may keep more about each drawn row, under keys that it declares."""
+    model = model_named(model_name)
+    keys = " ".join(["outcome v instruments weight group cluster", *model.stored])
+    residuals = entry(model.rows, keys, model.stored)
+    sample = entry(Sample, "rows counts expansion poisson", residuals=residuals)
+    return entry(
+        Evidence, "", passes=many(CELLS), left_out=CELLS, allowance=ALLOWANCE, sample=sample
+    )

@@ -1,31 +1,14 @@
 """What a summary says. The terminal, Markdown and HTML all show these same sections."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
-from nos_dask.results.effects import Test
+from nos_dask.models import model_named
+from nos_dask.models.base import Section
+from nos_dask.results.findings import Findings
 from nos_dask.results.tables import escape_markdown, export, plain_text, show
 
-if TYPE_CHECKING:
-    from nos_dask.results.result import Result
 
-_MODELS = {
-    "plm": "Partially linear model",
-    "pliv": "Partially linear IV model",
-    "logistic": "Logistic partially linear model",
-}
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    table: pd.DataFrame | None = None
-    lines: list[str] = field(default_factory=list)
-
-
-def headline(result: "Result") -> tuple[str, str]:
+def headline(result: Findings) -> tuple[str, str]:
     facts = result.facts
     sizes = [f"method {facts.method}", f"n = {facts.n:,}"]
     sizes.append(f"r0 = {result.r0:,}" if result.r0 else f"trained on {facts.training_rows:,} rows")
@@ -36,38 +19,25 @@ def headline(result: "Result") -> tuple[str, str]:
             count += f" ({effective.min():,.{1 if effective.min() < 10 else 0}f} effective)"
         sizes.append(count)
     sizes += [f"{facts.controls:,} control{'s' * (facts.controls > 1)}", f"seed {facts.seed}"]
-    return f"{_MODELS[facts.model]} for {show(facts.outcome)}", ", ".join(sizes)
+    return f"{model_named(facts.model).title} for {show(facts.outcome)}", ", ".join(sizes)
 
 
-def _tested(name: str, test: Test) -> str:
-    return f"{name}: statistic {test.statistic:.3g} on {test.df} df, p = {test.p:.3g}."
-
-
-def _equality(result: "Result") -> list[str]:
+def _equality(result: Findings) -> list[str]:
     groups, differences = result.groups, (len(result.facts.groups) - 1) * len(result.coef)
     if groups is None or not differences:
         return []
     if groups.dof is not None and groups.dof.min() <= differences - 1:
         return ["Some group has too few effective clusters to test that all effects are equal."]
-    return [_tested("Equal effects", result.test_equal_groups())]
+    return [result.test_equal_groups().described("Equal effects")]
 
 
-def sections(result: "Result") -> list[Section]:
+def sections(result: Findings) -> list[Section]:
     facts = result.facts
     coding = [f"In {name}, {level!r} counts as 1." for name, level in facts.coded_as_one.items()]
     found = [Section("Effects, with 95% intervals", result.summary, coding + facts.remarks)]
     if facts.warnings:
         found.append(Section("Warnings", None, facts.warnings))
-    if facts.model == "logistic":
-        found.append(Section("Odds ratios", result.odds_ratios()))
-    if facts.model == "pliv":
-        lines = []
-        if result.evidence.passes[0][0].k > len(facts.treatments):
-            lines.append(_tested("Over-identification", result.test_overidentification()))
-        if len(facts.treatments) == 1 and result.first_stage["weak"].any():
-            parts = [f"[{low:.4g}, {high:.4g}]" for low, high in result.anderson_rubin()]
-            lines.append(f"Anderson-Rubin 95% set: {' and '.join(parts) or 'empty'}.")
-        found.append(Section("First stage", result.first_stage, lines))
+    found += model_named(facts.model).sections(result)
     if result.groups:
         found.append(Section(f"Effects by {facts.by}", result.groups.summary, _equality(result)))
     if result.scan:
@@ -85,7 +55,7 @@ def sections(result: "Result") -> list[Section]:
     return found
 
 
-def as_text(result: "Result") -> str:
+def as_text(result: Findings) -> str:
     blocks = ["\n".join(headline(result))]
     for section in sections(result):
         table = [] if section.table is None else [plain_text(section.table)]
@@ -93,7 +63,7 @@ def as_text(result: "Result") -> str:
     return "\n\n".join(blocks)
 
 
-def as_markdown(result: "Result") -> str:
+def as_markdown(result: Findings) -> str:
     title, sizes = map(escape_markdown, headline(result))
     blocks = [f"## {title}", sizes]
     for section in sections(result):

@@ -11,9 +11,10 @@ from scipy.special import expit
 from nos_dask.simulation.designs import Design, Table
 from nos_dask.stats.draws import Candidates, Draw
 from nos_dask.stats.importance import FLOOR_SHARE
-from nos_dask.stats.randomness import smallest, uniform
+from nos_dask.stats.logit import logistic_regression
+from nos_dask.stats.partition import pilot_keys
+from nos_dask.stats.randomness import smallest
 from nos_dask.stats.residuals import Residuals
-from nos_dask.stats.solver import logistic_regression
 
 
 def baseline(
@@ -45,7 +46,7 @@ def baseline(
         return theta, np.linalg.inv((w * errors(theta, rows)[1]) @ x.T)
 
     everyone = np.arange(len(y))
-    theta, bread = solve(smallest(uniform(seed, "pilot", everyone), r0), np.ones(r0))
+    theta, bread = solve(smallest(pilot_keys(seed, everyone), r0), np.ones(r0))
     projected = bread.astype(instruments.dtype) @ instruments
     lengths = np.sqrt(np.einsum("ij,ij->j", projected, projected))
     scores = np.abs(errors(theta, slice(None))[0]) * lengths

@@ -10,7 +10,7 @@ import pyarrow as pa
 from scipy.special import expit, ndtri
 
 from nos_dask.errors import OptionError, suggest
-from nos_dask.spec import Model, Simulation
+from nos_dask.spec import Simulation
 
 _BLOCK = 50_000
 GAMMA = 0.4 * (1 + np.arange(1, 11) / 20)
@@ -81,7 +81,7 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    model: Model
+    model: str
     g: Function
     errors: str = "i"
     hard: bool = False  # one treatment, driven by the same confounder as the outcome

@@ -14,16 +14,17 @@ from typing import Any
 import dask.system
 import pandas as pd
 
-from nos_dask.data.dataset import Dataset
 from nos_dask.data.storage import digest, writing
 from nos_dask.errors import ConvergenceError, OptionError
 from nos_dask.learners.choice import choose_learners
-from nos_dask.learners.regression import sharing_fits
 from nos_dask.pipeline.chain import analyse
 from nos_dask.pipeline.engine import Engine, log
+from nos_dask.pipeline.runner import Runner
+from nos_dask.pipeline.stages.load import Source
 from nos_dask.simulation.baselines import baseline
 from nos_dask.simulation.designs import design_named
 from nos_dask.simulation.plans import BASELINES, PAPER_R, PAPER_R0, Case, cases_named
+from nos_dask.simulation.sharing import sharing_fits
 from nos_dask.simulation.summary import summarise, write_outputs
 from nos_dask.spec import Analysis, Execution, Simulation, Study, parse
 
@@ -32,11 +33,12 @@ Rows = list[dict[str, Any]]
 
 def replicate(cases: list[Case], seed: int) -> list[Rows]:
     """Each case's estimates on a new table."""
-    with Engine(Execution(threads=1)) as engine, sharing_fits():
-        return [_estimates(case, seed, engine) for case in cases]
+    known: dict[Any, Any] = {}
+    with Engine(Execution(threads=1)) as engine:
+        return [_estimates(case, seed, engine, known) for case in cases]
 
 
-def _estimates(case: Case, seed: int, engine: Engine) -> Rows:
+def _estimates(case: Case, seed: int, engine: Engine, known: dict[Any, Any]) -> Rows:
     def row(estimator: str, r: int, coef: Any = (), se: Any = (), r0: int | None = None) -> Any:
         return {"estimator": estimator, "r": r, "coef": list(coef), "se": list(se), "r0": r0}
 
@@ -50,15 +52,18 @@ def _estimates(case: Case, seed: int, engine: Engine) -> Rows:
         """An analysis that does not converge is counted as such, and spares the others."""
         try:
             return [
-                (r.coef, r.se, r.r0) for r in analyse(Dataset.find(table.columns()), specs, engine)
+                (r.coef, r.se, r.r0)
+                for r in analyse(Runner(engine), Source(table.columns()), specs)
             ]
         except ConvergenceError:
             half = len(specs) // 2
             return attempt(specs[:half]) + attempt(specs[half:]) if half else [()]
 
-    found = attempt(
-        [parse(Analysis, design.roles | v.options | {"seed": seed}) for v in case.variants]
-    )
+    def analysis(options: dict[str, Any]) -> Analysis:
+        learner = sharing_fits(options.get("learner", "auto"), known)
+        return parse(Analysis, design.roles | options | {"seed": seed, "learner": learner})
+
+    found = attempt([analysis(variant.options) for variant in case.variants])
     return [row(variant.estimator, variant.r, *own) for variant, own in zip(case.variants, found)]
 
 

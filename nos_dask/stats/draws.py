@@ -4,7 +4,7 @@ With replacement: row i is a Poisson process of rate s_i, and the first r arriva
 are independent draws with probability s_i / S. Only rows whose first arrival is among the r
 earliest can take part, so those are all that blocks and merges keep.
 
-Poisson: row i is kept if U_i / s_i < r / S. A partial sum of scores is at most S, so pruning
+Poisson: row i is kept if U_i / s_i < r / S. A partial sum of importance is at most S, so pruning
 against it never loses a row.
 """
 
@@ -48,7 +48,7 @@ class Draw:
     seed: int
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
-        """Each row's key at a score of 1."""
+        """Each row's key at an importance of 1."""
         chances = uniform(self.seed, "draw", rows)
         return chances if self.poisson else -np.log(chances)
 
@@ -61,13 +61,13 @@ class Candidates:
     total: float
     rows: np.ndarray
     keys: np.ndarray
-    scores: np.ndarray
+    importance: np.ndarray
     residuals: Residuals
 
     @classmethod
-    def of(cls, draw: Draw, rows: np.ndarray, scores: np.ndarray, residuals: Residuals) -> Self:
-        keys = draw.keys(rows) / scores
-        return cls(draw, float(scores.sum()), rows, keys, scores, residuals)._pruned()
+    def of(cls, draw: Draw, rows: np.ndarray, importance: np.ndarray, residuals: Residuals) -> Self:
+        keys = draw.keys(rows) / importance
+        return cls(draw, float(importance.sum()), rows, keys, importance, residuals)._pruned()
 
     def __add__(self, other: Self) -> Self:
         return replace(
@@ -75,7 +75,7 @@ class Candidates:
             total=self.total + other.total,
             rows=np.concatenate([self.rows, other.rows]),
             keys=np.concatenate([self.keys, other.keys]),
-            scores=np.concatenate([self.scores, other.scores]),
+            importance=np.concatenate([self.importance, other.importance]),
             residuals=Residuals.join([self.residuals, other.residuals]),
         )._pruned()
 
@@ -88,12 +88,12 @@ class Candidates:
             self,
             rows=self.rows[keep],
             keys=self.keys[keep],
-            scores=self.scores[keep],
+            importance=self.importance[keep],
             residuals=self.residuals.take(keep),
         )
 
     def finish(self) -> Sample:
-        expected = self.draw.r * self.scores / self.total
+        expected = self.draw.r * self.importance / self.total
         if self.draw.poisson:
             counts, expected = np.ones(len(self.rows), dtype=np.intp), np.minimum(expected, 1)
         else:
@@ -111,8 +111,8 @@ class Candidates:
         times, owners = [self.keys], [np.arange(len(self.keys))]
         cutoff = self.keys.max() if len(self.keys) >= r else np.inf
         while len(owners[-1]):
-            rows, scores = self.rows[owners[-1]], self.scores[owners[-1]]
-            gaps = -np.log(uniform(self.draw.seed, f"arrival {len(times)}", rows)) / scores
+            rows, importance = self.rows[owners[-1]], self.importance[owners[-1]]
+            gaps = -np.log(uniform(self.draw.seed, f"arrival {len(times)}", rows)) / importance
             later = times[-1] + gaps
             in_time = later < cutoff
             times.append(later[in_time])

@@ -9,23 +9,12 @@ import numpy as np
 
 from nos_dask.errors import ConvergenceError
 from nos_dask.stats import jackknife
+from nos_dask.stats.allowance import Allowance
 from nos_dask.stats.clusters import joint_covariance
 from nos_dask.stats.covariance import Covariance
 from nos_dask.stats.draws import Sample
-from nos_dask.stats.moments import Moments, add_cells, cells_of
-from nos_dask.stats.residuals import Residuals
+from nos_dask.stats.moments import Moments, add_cells, cells_of, independent_covariance
 from nos_dask.stats.solver import Solution, solve, solve_rows
-
-
-def shift_multiple(reduction: int, slowness: float) -> float:
-    """Turns the shift that training on 1/reduction of the rows causes into a standard error.
-
-    If the bias falls like r0^-alpha, the shift is (reduction^alpha - 1) times the bias, and the
-    bias at the slowest plausible rate counts as one standard error. The theory needs 1/2. Learning
-    from a binary or noisy outcome is slower at practical sizes, where small fits find no structure
-    at all: `slowness` runs from 0 to 1, and takes alpha to 0.4.
-    """
-    return float(1 / (reduction ** (0.5 - 0.1 * slowness) - 1))
 
 
 @dataclass(frozen=True)
@@ -33,16 +22,12 @@ class Evidence:
     """All that an estimate depends on. Lists of moments hold cell 0, then one cell a group."""
 
     passes: list[list[Moments]]  # every scored row, once for each repeated split
-    pilot: list[Moments]  # cross-fitted pilot rows that the pass left out
-    reduced: list[Moments]  # the scored rows again, with nuisances from fewer training rows
-    gap: np.ndarray | None  # sums of squares of what that changes in (e, w)
-    training_rows: int
-    reduction: int  # how many times fewer
-    multiple: float  # of the shift; kept here so that a record verifies under any later rule
+    left_out: list[Moments]  # cross-fitted pilot rows, which the pass did not score
+    allowance: Allowance | None
     sample: Sample | None = None
 
     def every_row(self, repeat: int = 0) -> list[Moments]:
-        return add_cells(self.passes[repeat], self.pilot)
+        return add_cells(self.passes[repeat], self.left_out)
 
     def under_rules_of(self, other: "Evidence") -> "Evidence":
         """With the choices of the release that made `other`, where a later one may differ."""
@@ -54,8 +39,10 @@ class Evidence:
             return replace(cell, clusters=replace(cell.clusters, jackknife=theirs.jackknife))
 
         passes = [[ruled(cell) for cell in cells] for cells in self.passes]
-        pilot = [ruled(cell) for cell in self.pilot]
-        return replace(self, passes=passes, pilot=pilot, multiple=other.multiple)
+        left_out, allowance = [ruled(cell) for cell in self.left_out], self.allowance
+        if allowance and other.allowance:
+            allowance = replace(allowance, multiple=other.allowance.multiple)
+        return replace(self, passes=passes, left_out=left_out, allowance=allowance)
 
 
 @dataclass(frozen=True)
@@ -65,13 +52,13 @@ class Estimate:
     theta: np.ndarray
     sampling: Covariance
     data: Covariance
-    pilot: Covariance
+    allowance: Covariance
     dof: np.ndarray | None = None  # of each coefficient's t distribution, with clusters
     effective_clusters: np.ndarray | None = None
 
     @property
     def covariance(self) -> Covariance:
-        return self.sampling + self.data + self.pilot
+        return self.sampling + self.data + self.allowance
 
 
 @dataclass(frozen=True)
@@ -81,29 +68,17 @@ class Estimates:
     scan: Estimate | None  # the estimate from every row, beside one from a subsample
 
 
-def with_pilot_if_it_helps(evidence: Evidence) -> Evidence:
-    """The pilot's rows add data, but their cross-fitted nuisances are the weaker ones."""
-    if not (evidence.pilot and evidence.reduced):
+def settled(evidence: Evidence) -> Evidence:
+    """Make the two choices that only the whole pass can inform. A record holds their outcome."""
+    if evidence.allowance is None:
         return evidence
-    without = replace(evidence, pilot=[])
-    ours, theirs = (from_every_row(e, slice(1)).covariance.diagonal() for e in (evidence, without))
-    return evidence if np.mean(ours / theirs) <= 1 else without
-
-
-def with_slower_rate_if_noisy(evidence: Evidence) -> Evidence:
-    """Learning is slow where the shift is within the noise of an estimate from the training rows.
-
-    A learner that stops by held-out error can hardly see what it is missing there.
-    """
-    if not evidence.reduced:
-        return evidence
-    moments = evidence.passes[0][0]
-    solution = solve(moments)
-    shift = solution.bread @ score_shift(moments, evidence.reduced[0], solution.theta)
-    noise = moments.meat(solution.influence, clustered=False).diagonal()
-    size = np.sqrt(np.mean(shift**2 / noise) * evidence.training_rows / moments.rows)
-    multiple = shift_multiple(evidence.reduction, np.clip(2 - size, 0, 1))
-    return replace(evidence, multiple=max(multiple, evidence.multiple))
+    keep = False
+    if evidence.left_out:  # those rows add data, but their cross-fitted nuisances are the weaker
+        without = replace(evidence, left_out=[])
+        ours, theirs = (from_every_row(e, slice(1)).covariance for e in (evidence, without))
+        keep = bool(np.mean(ours.diagonal() / theirs.diagonal()) <= 1)
+    allowance = evidence.allowance.slower_if_noisy(evidence.passes[0])
+    return replace(evidence, left_out=evidence.left_out if keep else [], allowance=allowance)
 
 
 def estimate(evidence: Evidence) -> Estimates:
@@ -144,20 +119,18 @@ def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
     data = reduce(add, spreads)
     data = data.scaled(np.sqrt(np.median([s.diagonal() for s in spreads], 0) / data.diagonal()))
     zero = Covariance.zero(count, len(theta) // count)
-    pilot = pilot_covariance(evidence, cells) if evidence.reduced else zero
-    return Estimate(theta, zero, data, pilot, *_cluster_freedom(repeats[0], solved[0]))
+    allowance, scored = zero, evidence.passes[0]
+    if evidence.allowance:
+        pilot_share = 1 - scored[0].rows / evidence.every_row()[0].rows
+        allowance = evidence.allowance.covariance(scored, cells, pilot_share)
+    return Estimate(theta, zero, data, allowance, *_cluster_freedom(repeats[0], solved[0]))
 
 
 def _data_covariance(cells: list[Moments], solutions: list[Solution]) -> Covariance:
     parts = [cell.clusters for cell in cells if cell.clusters is not None]
     if not parts:
-        return _independent(cells, [solution.influence for solution in solutions])
+        return independent_covariance(cells, [solution.influence for solution in solutions])
     return joint_covariance(parts, list(map(jackknife.cluster_errors, cells, parts, solutions)))
-
-
-def _independent(cells: list[Moments], influences: list[np.ndarray]) -> Covariance:
-    """The covariance if all rows were independent."""
-    return Covariance.of([c.meat(own, clustered=False) for c, own in zip(cells, influences)])
 
 
 def _cluster_freedom(cells: list[Moments], solutions: list[Solution]) -> tuple[Any, Any]:
@@ -188,51 +161,6 @@ def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
         thetas.append(theta)
         influences.append(solve(draw_parts[-1]).influence)
     # A sample holds too few pairs from one cluster to measure their dependence; the pass saw all.
-    data = scan.data if everything[0].clusters else _independent(data_parts, influences)
-    sampling = _independent(draw_parts, influences)
+    data = scan.data if everything[0].clusters else independent_covariance(data_parts, influences)
+    sampling = independent_covariance(draw_parts, influences)
     return replace(scan, theta=np.concatenate(thetas), sampling=sampling, data=data)
-
-
-def pilot_covariance(evidence: Evidence, cells: slice) -> Covariance:
-    """An allowance for the bias B E[(error of h)(error of g)] that the nuisances leave.
-
-    Its systematic part is read off the shift that training on fewer rows causes. Half of that
-    is pooled over coefficients, because one shift can be small by luck. Its chance part has a
-    variance of at most min(relative error of h, of g) times that of an r0-row estimate.
-    """
-    assert evidence.gap is not None
-    overall, moments = evidence.passes[0][0], evidence.passes[0][cells]
-    solutions = [solve(cell) for cell in moments]
-    shift = np.concatenate(
-        [
-            s.bread @ score_shift(cell, reduced, s.theta)
-            for s, cell, reduced in zip(solutions, moments, evidence.reduced[cells])
-        ]
-    )
-    # Cross-fitted pilot rows carry up to one shift more of bias.
-    pilot_share = 1 - overall.rows / evidence.every_row()[0].rows
-    shift *= evidence.multiple + pilot_share
-    independent = _independent(moments, [s.influence for s in solutions])
-    pooled = np.mean(shift**2 / independent.diagonal())
-    chance = smaller_relative_error(evidence.gap, overall, evidence.reduction)
-    chance *= overall.rows / evidence.training_rows
-    systematic = Covariance.shared(shift[:, None] / np.sqrt(2), len(moments))
-    return systematic + independent.scaled(np.sqrt(pooled / 2 + chance))
-
-
-def gap_between(main: Residuals, reduced: Residuals, theta: np.ndarray) -> np.ndarray:
-    """Sums of squares of what training on fewer rows changes in e, and in each w."""
-    errors = reduced.error_and_slope(theta)[0] - main.error_and_slope(theta)[0]
-    return np.vstack([errors, reduced.w - main.w]) ** 2 @ main.row_weight
-
-
-def smaller_relative_error(gap: np.ndarray, moments: Moments, reduction: int) -> float:
-    """The main nuisances' squared error in e or in w, as a share of that residual's variance."""
-    relative_e = gap[0] / moments.sums[moments.index[0, 0]]
-    relative_w = np.mean(gap[1:] / moments.times_w[-moments.k :].diagonal())
-    return float(min(relative_e, relative_w) / (reduction - 1))
-
-
-def score_shift(moments: Moments, reduced: Moments, theta: np.ndarray) -> np.ndarray:
-    """How the summed score at theta moves when the nuisances are fitted on fewer rows."""
-    return moments.error_combination(theta) @ (reduced.times_w - moments.times_w)

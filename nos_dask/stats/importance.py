@@ -1,4 +1,4 @@
-"""Sampling scores: a row is drawn in proportion to max(|e| norm(D B w), floor)."""
+"""A row is drawn in proportion to its importance, max(|e| norm(D B w), floor)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from nos_dask.errors import OptionError, suggest
 from nos_dask.stats.residuals import Residuals
 
-# The floor is a share of the pilot's mean score. It has no units, and it caps a draw's weight.
+# The floor is a share of the pilot's mean importance. It has no units, and caps a draw's weight.
 FLOOR_SHARE = 0.2
 
 
@@ -45,7 +45,7 @@ def linear_combinations(given: Any, names: Sequence[str], option: str) -> np.nda
 
 @dataclass(frozen=True)
 class ImportanceRule:
-    """How rows are scored. Without a projection, every row scores 1."""
+    """Without a projection, every row has an importance of 1."""
 
     projection: np.ndarray | None = None
     centres: np.ndarray | None = None
@@ -62,9 +62,9 @@ class ImportanceRule:
     ) -> Self:
         factor = None if group_rows is None else group_rows.sum() / group_rows
         rule = cls(projection, centres, factor)
-        return replace(rule, floor=FLOOR_SHARE * float(rule.scores(pilot).mean()))
+        return replace(rule, floor=FLOOR_SHARE * float(rule.importance(pilot).mean()))
 
-    def scores(self, residuals: Residuals) -> np.ndarray:
+    def importance(self, residuals: Residuals) -> np.ndarray:
         if self.projection is None or self.centres is None:
             return np.ones(len(residuals))
         group = residuals.group
@@ -72,9 +72,9 @@ class ImportanceRule:
             self.centres[0] if group is None else self.centres[1 + group].T
         )
         projected = self.projection @ residuals.w
-        scores = np.abs(error) * np.sqrt(np.einsum("ij,ij->j", projected, projected))
+        importance = np.abs(error) * np.sqrt(np.einsum("ij,ij->j", projected, projected))
         if residuals.weight is not None:
-            scores *= residuals.weight
+            importance *= residuals.weight
         if self.group_factor is not None:
-            scores *= self.group_factor[group]
-        return np.maximum(scores, self.floor)
+            importance *= self.group_factor[group]
+        return np.maximum(importance, self.floor)

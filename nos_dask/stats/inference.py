@@ -1,6 +1,6 @@
 """Intervals and tests from an estimate and its covariance."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -9,6 +9,20 @@ from nos_dask.errors import OptionError
 from nos_dask.stats.covariance import Covariance
 
 _SIMULATIONS = 100_000
+
+
+class Test(NamedTuple):
+    statistic: float
+    df: int
+    p: float
+
+    @classmethod
+    def wald(cls, statistic: float, rank: int, dof: float | None) -> Self:
+        return cls(statistic, rank, wald_p_value(statistic, rank, dof))
+
+    def described(self, name: str) -> str:
+        p = f"= {self.p:.3g}" if self.p >= 1e-16 else "< 1e-16"
+        return f"{name}: statistic {self.statistic:.3g} on {self.df} df, p {p}."
 
 
 def check_level(level: float) -> None:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from nos_dask.stats.estimate import Evidence, score_shift
-from nos_dask.stats.inference import check_level, quadratic_form, wald_p_value
+from nos_dask.stats.estimate import Evidence
+from nos_dask.stats.inference import Test, check_level, quadratic_form, wald_p_value
 from nos_dask.stats.moments import Moments, cells_of
 from nos_dask.stats.solver import bread, solve
 
@@ -58,20 +58,19 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     total = weights @ moments.sums
     weights[:, 0] -= total / moments.sums[0]
     covariance = moments.meat(weights)
-    if evidence.reduced:
-        shift = evidence.multiple * score_shift(evidence.passes[0][0], evidence.reduced[0], theta)
-        covariance = covariance + np.outer(shift, shift)
+    if evidence.allowance:
+        covariance = covariance + evidence.allowance.score_covariance(evidence.passes[0][0], theta)
     return total, covariance
 
 
-def overidentification(evidence: Evidence, dof: float | None) -> tuple[float, int, float]:
-    """Hansen's J over every row, its degrees of freedom and its p-value."""
+def overidentification(evidence: Evidence, dof: float | None) -> Test:
+    """Hansen's J over every row."""
     moments = evidence.every_row()[0]
     score, covariance = _score(evidence, moments, solve(moments).theta)
     jacobian = moments.times_w[1 : 1 + moments.p].T
     left_over = score - jacobian @ bread(jacobian, covariance) @ score
     statistic, rank = quadratic_form(left_over, covariance)[0], moments.k - moments.p
-    return statistic, rank, wald_p_value(statistic, rank, dof)
+    return Test.wald(statistic, rank, dof)
 
 
 def anderson_rubin(

@@ -23,7 +23,7 @@ def cluster_errors(moments: Moments, clusters: ClusterSums, solution: Solution) 
     whiten = np.linalg.inv(root)
     to_theta = qr((bread(jacobian, table[-k:]) @ root).T, mode="r")[0][:p].T
     combination = moments.error_combination(solution.theta)
-    # The logistic expansion is linear here, so its total score is not quite zero at the root.
+    # A curved score is taken as linear here, and so would not sum to quite zero at its root.
     total_score = whiten @ (combination @ table) * (k > p)
     moves = []
     for start in range(0, len(clusters.keys), _CLUSTERS_AT_ONCE):
@@ -38,7 +38,7 @@ def cluster_errors(moments: Moments, clusters: ClusterSums, solution: Solution) 
 
 def leverage(moments: Moments, clusters: ClusterSums, solution: Solution) -> np.ndarray:
     """Each cluster's share of what the rows tell about each coefficient."""
-    # In the logistic model only the events inform, and they are in the slope.
+    # Where the score is curved, rows inform by their slope: with a binary outcome, only events do.
     rows = slice(-moments.k, None) if moments.curvature is None else slice(1, 1 + moments.p)
     weights = np.zeros((moments.p, len(moments.sums)))
     for own, direction in zip(weights, solution.bread):

@@ -2,8 +2,8 @@
 
 Each row gives a vector c = (e, slope, w) at a fixed centre. The sums of its pairwise products
 give the score and its Jacobian at any theta, and the products' Gram matrix gives the meat. So one
-pass suffices. This is exact for the linear models, and of second order around the centre for the
-logistic one.
+pass suffices. This is exact where e is linear, and of second order around the centre where it
+is curved.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from nos_dask.stats.clusters import ClusterSums
+from nos_dask.stats.covariance import Covariance
 from nos_dask.stats.residuals import Residuals
 
 _PRODUCTS_AT_ONCE = 100_000  # keeps the table of products in cache
@@ -71,10 +72,7 @@ class Moments:
         sums = np.zeros(size)
         sums[0] = len(residuals) if a is None else a.sum()
         sums[index[upper]] = ((c if a is None else c * a) @ c.T)[upper]
-        curvature = None
-        if residuals.log_odds is not None:
-            weighted = slope if a is None else slope * a
-            curvature = np.array([(weighted * row) @ residuals.v.T for row in w])
+        curvature = residuals.curvature(slope, a)
 
         gram, clusters = np.zeros((size, size)), None
         step = max(_PRODUCTS_AT_ONCE // size, 1024) * (1 if residuals.cluster is None else 8)
@@ -151,6 +149,11 @@ def _products(c: np.ndarray, index: np.ndarray, k: int) -> np.ndarray:
     for j in range(len(c) - k, len(c)):
         np.multiply(c[: j + 1], c[j], out=products[index[0, j] : index[j, j] + 1])
     return products
+
+
+def independent_covariance(cells: list[Moments], influences: list[np.ndarray]) -> Covariance:
+    """The covariance of the cells' estimates if all rows were independent."""
+    return Covariance.of([c.meat(own, clustered=False) for c, own in zip(cells, influences)])
 
 
 def cells_of(group: np.ndarray | None, groups: int) -> list[np.ndarray | slice]:

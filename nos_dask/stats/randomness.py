@@ -30,11 +30,6 @@ def uniform(seed: int, purpose: str, counters: np.ndarray) -> np.ndarray:
     return ((scramble(states) >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
 
 
-def fold_of(seed: int, repeat: int, units: np.ndarray, folds: int) -> np.ndarray:
-    """The fold of each unit: a row number, or a cluster's key."""
-    return (uniform(seed, f"fold {repeat}", units) * folds).astype(np.intp)
-
-
 def smallest(keys: np.ndarray, count: int) -> np.ndarray:
     """Positions of the `count` smallest keys, in no particular order."""
     if len(keys) <= count:

@@ -1,26 +1,22 @@
-"""One score for every model: psi = e(theta) w, a scalar residual times a vector.
-
-plm       w = v = d - m(x)    e = y - l(x) - theta'v
-pliv      w = z - h(x)        e = y - l(x) - theta'v
-logistic  w = v               e = y exp(-theta'v) expit(-t(x)) - (1 - y) expit(t(x))
-"""
+"""One score for every model: psi = e(theta) w, a scalar residual times a vector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """All that the estimators need to know about some rows."""
+    """All that the estimators need to know about some rows. Here e = outcome - theta'v.
 
-    outcome: np.ndarray  # y - l(x), or y itself in the logistic model
+    A model whose e is curved overrides `error_and_slope` and `curvature`.
+    """
+
+    outcome: np.ndarray
     v: np.ndarray
     instruments: np.ndarray | None = None
-    log_odds: np.ndarray | None = None  # t(x); present in the logistic model alone
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
     cluster: np.ndarray | None = None
@@ -36,6 +32,10 @@ class Residuals:
     def row_weight(self) -> np.ndarray:
         return np.ones(len(self)) if self.weight is None else self.weight
 
+    @property
+    def left_of_targets(self) -> list[np.ndarray]:
+        return [self.outcome, *self.v, *(() if self.instruments is None else self.instruments)]
+
     def take(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, slice):
             return replace(
@@ -46,19 +46,27 @@ class Residuals:
             self, **{k: a.take(rows, -1) for k, a in vars(self).items() if a is not None}
         )
 
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*(vars(part).values() for part in parts))
-        joined: list = [None if c[0] is None else np.concatenate(c, axis=-1) for c in columns]
-        return cls(*joined)
+    @staticmethod
+    def join(parts: Sequence["Residuals"]) -> "Residuals":
+        names = [name for name, values in vars(parts[0]).items() if values is not None]
+        joined = {n: np.concatenate([vars(part)[n] for part in parts], axis=-1) for n in names}
+        return replace(parts[0], **joined)
 
-    def error_and_slope(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """e(theta) and -de/dtheta. `theta` is one vector, or one column for each row."""
+    def effect(self, theta: np.ndarray) -> np.ndarray:
+        """theta'v. `theta` is one vector, or one column for each row."""
         effect = np.zeros(len(self))
         for coefficient, residual in zip(theta, self.v):  # no BLAS: its rounding varies by block
             effect += coefficient * residual
-        if self.log_odds is None:
-            return self.outcome - effect, self.v
-        baseline = expit(self.log_odds)
-        events = self.outcome * np.exp(np.minimum(-effect, 100.0)) * (1 - baseline)
-        return events - (1 - self.outcome) * baseline, events * self.v
+        return effect
+
+    def error_and_slope(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """e(theta) and -de/dtheta."""
+        return self.outcome - self.effect(theta), self.v
+
+    def curvature(self, slope: np.ndarray, a: np.ndarray | None) -> np.ndarray | None:
+        """The sum of a w times e's second derivative; None where e is linear."""
+        return None
+
+    def terms(self, theta: np.ndarray) -> np.ndarray:
+        """Each row's weighted score."""
+        return self.w * self.error_and_slope(theta)[0] * self.row_weight

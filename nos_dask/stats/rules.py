@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from nos_dask.errors import ConvergenceError
-from nos_dask.stats.solver import Separated, logistic_regression
+from nos_dask.stats.logit import Separated, logistic_regression
 
 FEW_VALUES = 12
 _LEAVES = 24

@@ -7,18 +7,14 @@ J^-1 with as many instruments as treatments, and two-stage least squares with mo
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from nos_dask.errors import ConvergenceError, IdentificationError
+from nos_dask.stats.logit import NO_ROOT
 from nos_dask.stats.moments import Moments
 from nos_dask.stats.residuals import Residuals
 
 _SINGULAR = 1e-12
 _EXPANSION_REACH = 0.4
-_NO_ROOT = (
-    "the logistic estimating equation has no finite root: the treatments and controls separate "
-    "the outcome, or too few rows hold its rarer value"
-)
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ def solve(moments: Moments) -> Solution:
     inverse, step = _linearise(moments, moments.centre)
     theta = moments.centre + step
     exact = moments.curvature is None
-    # The logistic expansion holds near its centre alone; further out, one step is all it supports.
+    # A curved score's expansion holds near its centre alone; further out it supports one step.
     for _ in range(0 if exact else 50):
         if _effect_size(moments, theta - moments.centre) > _EXPANSION_REACH:
             break
@@ -88,7 +84,7 @@ def solve_rows(residuals: Residuals, start: np.ndarray, a: np.ndarray | None = N
             if theta is start:
                 raise
             break
-        if residuals.log_odds is None:
+        if moments.curvature is None:
             return theta + step
         size = _effect_size(moments, step)
         theta = theta + step / max(size, 1.0)
@@ -96,38 +92,4 @@ def solve_rows(residuals: Residuals, start: np.ndarray, a: np.ndarray | None = N
             return theta
         if _effect_size(moments, theta) > 30:
             break
-    raise ConvergenceError(_NO_ROOT)
-
-
-class Separated(ConvergenceError):
-    """A plane splits the events from the other rows."""
-
-
-def logistic_regression(
-    design: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    offset: np.ndarray | float = 0.0,
-    reach: float = 0.0,
-) -> np.ndarray:
-    """Maximum-likelihood coefficients for the rows of `design`. Separation is an error.
-
-    With `reach`, a step may be that share of the coefficients, to find a narrow separation.
-    """
-    scale = np.sqrt(np.mean(design**2, axis=1))
-    scale[scale == 0] = 1
-    design, beta = design / scale[:, None], np.zeros(len(design))
-    for _ in range(60):
-        chance = expit(offset + beta @ design)
-        hessian = (design * (weight * chance * (1 - chance))) @ design.T
-        step = np.linalg.lstsq(hessian, design @ (weight * (y - chance)), rcond=1e-15)[0]
-        beta += step / max(1.0, np.abs(step).max() / max(2, reach * np.abs(beta).max()))
-        if np.array_equal(beta @ design > 0, y > 0):
-            raise Separated(_NO_ROOT)
-        if np.abs(step).max() < 1e-9:
-            # Newton also stalls once the separated rows' chances have rounded to 0 or 1.
-            informative = np.linalg.matrix_rank(hessian / weight.sum(), tol=1e-11)
-            if informative >= np.linalg.matrix_rank(design @ design.T / len(y), tol=1e-9):
-                return beta / scale
-            break
-    raise ConvergenceError(_NO_ROOT)
+    raise ConvergenceError(NO_ROOT)

@@ -1,0 +1,206 @@
+"""Every decision that follows from the options and the census. It is made once, and recorded."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from nos_dask.data.roles import Roles
+from nos_dask.data.storage import digest
+from nos_dask.errors import OptionError
+from nos_dask.learners.base import Learner
+from nos_dask.learners.choice import choose_learners
+from nos_dask.models import model_named
+from nos_dask.models.base import Model
+from nos_dask.spec import METHODS, SMALLEST_PILOT, Analysis, Method
+from nos_dask.stats.importance import contrast_matrix
+
+FEWEST_ROWS = 40
+DEFAULT_R = 10_000
+SMALL_TABLE = 50_000  # up to here, fitting on every row costs about what a pilot would
+PILOT_SHARE_OF_MEMORY = 1 / 16
+GROWTH = 3
+# The pilot is sized for the top of r's step, so that a nearby r reuses the pilot and the fits.
+_R_STEPS = (20_000, 200_000)
+
+
+def check_options(analysis: Analysis) -> None:
+    """Faults that show without looking at the data."""
+    model_named(analysis.kind).check_options(analysis)
+    choose_learners(analysis.learner)
+    contrast_matrix(analysis.criterion, analysis.d)
+
+
+class PilotRequest(NamedTuple):
+    """The rows that the first read keeps: the training rows, and a reserve to grow into."""
+
+    seed: int
+    size: int
+
+    @classmethod
+    def of(cls, analysis: Analysis, rows: int, columns: int, spare_seed: int) -> Self:
+        _check_sizes(analysis, rows, "rows")
+        budget = int(analysis.memory * 2**20 / (4 * columns))
+        if analysis.r0 and analysis.r0 > budget:
+            raise OptionError(
+                f"r0 = {analysis.r0:,} rows do not fit memory = {analysis.memory:g} MB"
+            )
+        if _method(analysis, rows).has_pilot:
+            wanted = max(SMALL_TABLE, GROWTH * _first_pilot(analysis, rows))
+            size = analysis.r0 or min(wanted, int(budget * PILOT_SHARE_OF_MEMORY))
+        else:
+            size = min(rows, budget)
+        return cls(spare_seed if analysis.seed is None else analysis.seed, size)
+
+
+class Gathered(Protocol):
+    """What the first read found."""
+
+    @property
+    def usable(self) -> int: ...
+    def request_of(self, analysis: Analysis) -> PilotRequest: ...
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What the nuisances depend on, besides the table."""
+
+    request: PilotRequest
+    learners: dict[str, Learner]
+    folds: int
+    repeats: int
+    allowance: bool  # whether their error is to be measured
+    has_pilot: bool  # else they are cross-fitted on every row that fits in memory
+    rows: int
+    most_rows: int  # the pilot grows to this if it proves too weak
+    horizon: int = 0  # the number of rows whose precision the pilot must support
+    target_se: float | None = None
+    record_format: int | None = None  # in a replay, of the record whose rules apply
+
+    @property
+    def is_guarded(self) -> bool:
+        """Format 1 was written before the guards for wild values, few clusters and estimators."""
+        return self.record_format != 1
+
+    @property
+    def key(self) -> Any:
+        return vars(self) | {"learners": {role: own.key for role, own in self.learners.items()}}
+
+    def learners_of(self, roles: Roles) -> list[Learner]:
+        """One for each target."""
+        return [self.learners[role] for role in "y" + "d" * len(roles.d) + "z" * len(roles.z)]
+
+    def grown(self, rows: int, factor: float = 0) -> int:
+        """The next pilot size. Each step is a new fit, so a last small step is never left."""
+        wanted = rows * max(GROWTH, factor)
+        return self.most_rows if 2 * wanted > self.most_rows else int(wanted)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """What the second read and the solution depend on, besides the nuisances."""
+
+    method: Method
+    is_default: bool  # whether the method was chosen for the user
+    r: int | None  # None if the method draws no rows, or `target_se` decides
+    target_se: float | None
+    poisson: bool
+    contrast: list[list[float]] | None  # None for the L criterion
+    include_pilot: bool
+    allowance: bool  # whether the variance has one
+
+
+class Plan:
+    def __init__(self, analysis: Analysis, learning: Learning, sampling: Sampling) -> None:
+        self.analysis, self.learning, self.sampling = analysis, learning, sampling
+        self.model: Model = model_named(analysis.kind)
+        self.seed = learning.request.seed
+        self.key = digest(learning.key, vars(sampling))
+
+    @classmethod
+    def of(cls, analysis: Analysis, pilot: Gathered) -> Self:
+        request, usable = pilot.request_of(analysis), pilot.usable
+        method, gathered = _method(analysis, usable), min(request.size, usable)
+        sizes = _training_sizes(analysis, method, usable, gathered)
+        # Asked for by name, and trained on every row, full is classical DML with its own variance.
+        classical = analysis.method is not None and not method.has_pilot and gathered == usable
+        allowance = (analysis.variance or ("paper" if classical else "total")) == "total"
+        learning = Learning(
+            request,
+            choose_learners(analysis.learner),
+            analysis.folds,
+            analysis.repeats,
+            allowance or sizes["most_rows"] > sizes["rows"],
+            method.has_pilot,
+            **sizes,
+            record_format=analysis.record_format,
+        )
+        contrast = contrast_matrix(analysis.criterion, analysis.d)
+        fixed_r = method.draws and not analysis.target_se
+        sampling = Sampling(
+            method,
+            analysis.method is None,
+            analysis.r or min(DEFAULT_R, usable) if fixed_r else None,
+            analysis.target_se,
+            analysis.sampling == "poisson",
+            None if contrast is None else contrast.tolist(),
+            analysis.include_pilot,
+            allowance,
+        )
+        return cls(analysis.model_copy(update={"seed": request.seed}), learning, sampling)
+
+    def describe(self) -> dict[str, Any]:
+        """For the record."""
+        learning, sampling = self.learning, self.sampling
+        return {
+            "model": self.model.name,
+            "method": sampling.method.name,
+            "variance": "total" if sampling.allowance else "paper",
+            "rows_gathered": learning.request.size,
+            "first_training_rows": learning.rows,
+            "most_training_rows": learning.most_rows,
+            "folds": learning.folds,
+            "repeats": learning.repeats,
+            "r": sampling.r,
+        }
+
+
+def _method(analysis: Analysis, rows: int) -> Method:
+    asks_for_a_sample = analysis.shapes_the_draw or analysis.r0 or analysis.target_se
+    default = "full" if rows <= SMALL_TABLE and not asks_for_a_sample else "optimal"
+    return METHODS[analysis.method or default]
+
+
+def _horizon(analysis: Analysis, rows: int) -> int:
+    if not METHODS[analysis.method or "optimal"].draws or analysis.target_se:
+        return rows
+    return min(rows, next((top for top in _R_STEPS if (analysis.r or DEFAULT_R) <= top), rows))
+
+
+def _first_pilot(analysis: Analysis, rows: int) -> int:
+    # The bias falls like 1/r0 at best, and the standard error like 1/sqrt(rows used).
+    start = max(10_000, int(40 * np.sqrt(_horizon(analysis, rows))))
+    return model_named(analysis.kind).pilot_factor * start
+
+
+def _check_sizes(analysis: Analysis, rows: int, what: str) -> None:
+    if rows < FEWEST_ROWS:
+        raise OptionError(f"{rows} {what} are too few: it takes at least {FEWEST_ROWS}")
+    if analysis.r0 and analysis.r0 > rows - FEWEST_ROWS:
+        raise OptionError(f"r0 = {analysis.r0:,} leaves too little of the {rows:,} {what}")
+    if analysis.r and analysis.r > rows:
+        raise OptionError(f"r = {analysis.r:,} exceeds the {rows:,} {what}: use method 'scan'")
+
+
+def _training_sizes(
+    analysis: Analysis, method: Method, usable: int, gathered: int
+) -> dict[str, Any]:
+    _check_sizes(analysis, usable, "usable rows")
+    if gathered < min(usable, SMALLEST_PILOT):
+        raise OptionError(f"memory = {analysis.memory:g} MB holds only {gathered} training rows")
+    if analysis.r0 or not method.has_pilot:
+        return {"rows": gathered, "most_rows": gathered}
+    most = min(gathered, usable // 2)
+    first = min(most, max(SMALLEST_PILOT, min(_first_pilot(analysis, usable), usable // 4)))
+    horizon = _horizon(analysis, usable)
+    return {"rows": first, "most_rows": most, "horizon": horizon, "target_se": analysis.target_se}

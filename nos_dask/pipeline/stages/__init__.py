@@ -1,0 +1,1 @@
+"""One file for each stage, in the order of chain.py."""

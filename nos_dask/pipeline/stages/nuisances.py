@@ -1,0 +1,120 @@
+"""Fit the nuisances on the pilot, and grow the pilot if their error would dominate."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from nos_dask.data.encoding import Encoded, Encoder
+from nos_dask.errors import ConvergenceError, IdentificationError
+from nos_dask.models.base import Model
+from nos_dask.pipeline import checks
+from nos_dask.pipeline.census import Census
+from nos_dask.pipeline.crossfitting import CrossFits, cross_fit
+from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.notes import Notes
+from nos_dask.pipeline.partitioning import FEW_UNSEEN, choose_partition, rarest_value, unseen_share
+from nos_dask.pipeline.plan import Learning, Plan
+from nos_dask.pipeline.runner import Product, stage
+from nos_dask.pipeline.stages.pilot import KeptRows, Pilot
+from nos_dask.stats.allowance import Forecast
+from nos_dask.stats.moments import cells_of
+from nos_dask.stats.residuals import Residuals
+
+_SPARE_ROWS = 30_000
+_ENOUGH_OF_A_RARE_VALUE = 400
+
+
+@dataclass(frozen=True)
+class PilotEstimate:
+    """It steers the draw, and anchors the expansion of a curved score."""
+
+    centres: np.ndarray  # overall, then for each group
+    target_means: np.ndarray
+    residuals: Residuals | None  # out of fold; not kept where the training rows are the table
+
+    @classmethod
+    def of(cls, model: Model, rows: Residuals, data: Encoded, groups: int, keep: bool) -> Self:
+        centres = np.tile(model.pilot_estimate(rows), (1 + groups, 1))
+        for centre, cell in zip(centres[1:], cells_of(rows.group, groups)[1:]):
+            if len(own := rows.take(cell)) >= 20 * len(rows.w):
+                try:
+                    centre[:] = model.pilot_estimate(own)
+                except (ConvergenceError, IdentificationError):
+                    continue
+        return cls(centres, data.targets.mean(axis=1), rows if keep else None)
+
+
+class Nuisances(Product):
+    def __init__(
+        self,
+        census: Census,
+        fits: CrossFits,
+        start: PilotEstimate,
+        forecast: Forecast | None,
+        notes: Notes,
+    ) -> None:
+        self.census, self.fits, self.start = census, fits, start
+        self.forecast, self.notes = forecast, notes
+
+
+@stage("fit nuisances", depends_on=lambda pilot, plan: plan.learning.key)
+def fit_nuisances(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
+    """Split the pilot into folds, and fit the cross-fitted nuisances."""
+    learning, rows = plan.learning, plan.learning.rows
+    kept, census = pilot.kept[learning.request], pilot.census
+    while True:
+        encoder, data, last_key = _encode(pilot, rows, learning)
+        if rarest_value(data) < _ENOUGH_OF_A_RARE_VALUE and rows < learning.most_rows:
+            rows = learning.grown(rows)
+            continue
+        checks.refuse_unidentified(plan.model, data, encoder)
+        partition, notes = choose_partition(data, encoder, learning, last_key)
+        splits = cross_fit(engine, plan.model, encoder, data, partition, learning)
+        fits = CrossFits(plan.model, encoder, partition, rows, splits)
+        left = fits.residuals(fits.out_of_fold, data)
+        checks.refuse_no_variation(plan.model, left, data, encoder)
+        groups = 0 if census.groups is None else len(census.groups)
+        start = PilotEstimate.of(plan.model, left, data, groups, keep=learning.has_pilot)
+        forecast = _forecast(fits, start, kept, min(learning.request.size, census.usable), learning)
+        excess = _excess(forecast, learning, census.usable) if forecast else 0.0
+        if not forecast or (excess <= 1 and unseen_share(data, encoder.levels) < FEW_UNSEEN):
+            notes += checks.fit_warnings(data, encoder, fits.main)
+            return Nuisances(census, fits, start, forecast, notes)
+        rows = learning.grown(rows, excess)
+
+
+def _encode(pilot: Pilot, rows: int, learning: Learning) -> tuple[Encoder, Encoded, float]:
+    """The first `rows` of the pilot as numbers, and the last one's key."""
+    head, roles, groups = pilot.kept[learning.request].head(rows), pilot.table.roles, None
+    if pilot.census.groups is not None:
+        groups = pilot.census.groups["group"].combine_chunks()
+    own = [learner.is_the_users_own for learner in learning.learners_of(roles)]
+    if learning.is_guarded:
+        encoder = Encoder.fit(head.table, roles, groups, screen=not all(own), frame=any(own))
+    else:
+        encoder = Encoder.fit(head.table, replace(roles, levels={}), groups)
+    return encoder, encoder.encode(head.table, head.rows), float(head.keys[-1])
+
+
+def _forecast(
+    fits: CrossFits, start: PilotEstimate, kept: KeptRows, gathered: int, learning: Learning
+) -> Forecast | None:
+    """The allowance on spare rows; None if the pilot cannot grow enough for that to matter."""
+    rows = fits.training_rows
+    if learning.most_rows < 1.5 * rows or fits.reduced is None:
+        return None
+    spare, (reduced, how) = kept.head(min(_SPARE_ROWS, gathered - rows), skip=rows), fits.reduced
+    data = fits.encoder.encode(spare.table, spare.rows)
+    left = (fits.residuals(fit, data) for fit in (fits.main[0], reduced))
+    return Forecast.of(next(left), next(left), start.centres[0], how)
+
+
+def _excess(forecast: Forecast, learning: Learning, usable: int) -> float:
+    """How many times the allowance exceeds what the analysis can bear."""
+    target = (learning.target_se or 0) ** 2
+    bearable = np.maximum(forecast.per_row / learning.horizon, target / 2)
+    excess, room = float(np.mean(forecast.clear / bearable)), target - forecast.per_row / usable
+    if room.min() > 0:  # a target that every row could reach must not fail for the pilot
+        return max(excess, float(np.max(forecast.possible / room)))
+    return excess

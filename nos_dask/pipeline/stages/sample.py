@@ -1,0 +1,124 @@
+"""The second read: draw the sample, and sum every row's moments on the way."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from nos_dask.data.streams import reduce_batches
+from nos_dask.models.base import Model
+from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.plan import Plan
+from nos_dask.pipeline.runner import Product, stage
+from nos_dask.pipeline.scoring import ScoredRows, Scorer
+from nos_dask.pipeline.stages.probabilities import Probabilities, scored_rows
+from nos_dask.stats.allowance import Allowance, Reduction
+from nos_dask.stats.clusters import COUNTED_CLUSTERS, ClusterCount
+from nos_dask.stats.draws import Candidates, Draw, Sample
+from nos_dask.stats.estimate import Evidence
+from nos_dask.stats.moments import Moments, cells_of, tally
+from nos_dask.stats.quality import FitSums
+from nos_dask.stats.reducer import Abreast, ByCell, Reducer, Sum, Together
+
+
+@dataclass(frozen=True)
+class Swept:
+    """What the read found for one plan."""
+
+    evidence: Evidence
+    total_importance: float
+    quality: FitSums
+    clusters: list[ClusterCount]  # overall, then in each group
+    set_aside: Counter[str]  # rows, by the control that was out of range
+
+
+class Sampled(Product):
+    def __init__(self, probabilities: tuple[Probabilities, ...], swept: list[Swept]) -> None:
+        self._probabilities, self._swept = probabilities, swept
+
+    def of(self, plan: Plan) -> tuple[Probabilities, Swept]:
+        position = [own.plan.key for own in self._probabilities].index(plan.key)
+        return self._probabilities[position], self._swept[position]
+
+
+class DrawRows(Reducer):
+    def __init__(self, plan_key: str, draw: Draw) -> None:
+        self.plan_key, self.draw = plan_key, draw
+
+    def chunk(self, scored: ScoredRows) -> Candidates:
+        residuals = replace(scored.residuals[0], cluster=None)
+        return Candidates.of(self.draw, scored.rows, scored.importance[self.plan_key], residuals)
+
+    def finalize(self, candidates: Candidates) -> tuple[Sample, float]:
+        return candidates.finish(), candidates.total
+
+
+def _moments(repeat: int, centres: np.ndarray, scored: ScoredRows) -> list[Moments]:
+    return tally(scored.residuals[repeat], centres)
+
+
+def _allowance(centres: np.ndarray, how: Reduction, scored: ScoredRows) -> Allowance:
+    assert scored.reduced is not None
+    return Allowance.of(scored.residuals[0], scored.reduced, centres, how)
+
+
+def _quality(model: Model, means: np.ndarray, theta: np.ndarray, scored: ScoredRows) -> FitSums:
+    return model.fit_sums(scored.residuals[0], scored.targets, means, theta)
+
+
+def _clusters(groups: int, scored: ScoredRows) -> list[ClusterCount]:
+    if (keys := scored.data.cluster) is None:
+        return []
+    capacities = [COUNTED_CLUSTERS] + [COUNTED_CLUSTERS // max(groups, 1)] * groups
+    cells = cells_of(scored.data.group, groups)
+    return [ClusterCount.of(keys[rows], most) for rows, most in zip(cells, capacities)]
+
+
+def _set_aside(scored: ScoredRows) -> Counter[str]:
+    return scored.set_aside
+
+
+def _reducer(sharing: list[Probabilities]) -> Together:
+    """Everything that plans with the same residuals take from the read."""
+    fits, start = sharing[0].nuisances.fits, sharing[0].nuisances.start
+    centres, repeats = start.centres, range(fits.partition.repeats)
+    draws = {own.plan.key: DrawRows(own.plan.key, own.draw) for own in sharing if own.draw}
+    members: dict[str, Reducer] = {
+        "draws": Together(draws),
+        "passes": Together({i: ByCell(partial(_moments, i, centres)) for i in repeats}),
+        "quality": Sum(partial(_quality, fits.model, start.target_means, centres[0])),
+        "clusters": ByCell(partial(_clusters, len(centres) - 1)),
+        "set aside": Sum(_set_aside),
+    }
+    if fits.reduced and sharing[0].scorer.with_reduced:
+        members["allowance"] = Sum(partial(_allowance, centres, fits.reduced[1]))
+    return Together(members)
+
+
+def _job(own: Probabilities) -> tuple:
+    return own.nuisances.key, own.scorer.skips_pilot, own.scorer.with_reduced
+
+
+@stage("sample", depends_on=lambda *probabilities: (), reads=lambda own, *_: own.table.dataset)
+def draw_sample(engine: Engine, *probabilities: Probabilities) -> Sampled:
+    """Read the table once, for the draws and the sums of every analysis."""
+    jobs: dict[tuple, list[Probabilities]] = {}
+    for own in probabilities:
+        jobs.setdefault(_job(own), []).append(own)
+    scorers = [reduce(Scorer.sharing, (own.scorer for own in job)) for job in jobs.values()]
+    reducer = Abreast({key: _reducer(job) for key, job in jobs.items()})
+    (found,) = engine.compute(
+        [reduce_batches(scored_rows(probabilities[0].table, scorers), reducer)]
+    )
+    return Sampled(probabilities, [_swept(own, found[_job(own)]) for own in probabilities])
+
+
+def _swept(own: Probabilities, found: dict[str, Any]) -> Swept:
+    passes, start, left_out = list(found["passes"].values()), own.nuisances.start, []
+    if own.scorer.skips_pilot and start.residuals is not None:
+        left_out = tally(start.residuals, start.centres)
+    sample, total = found["draws"].get(own.plan.key, (None, float(passes[0][0].rows)))
+    evidence = Evidence(passes, left_out, found.get("allowance"), sample)
+    return Swept(evidence, total, found["quality"], found["clusters"], found["set aside"])

@@ -1,0 +1,147 @@
+"""Estimates from the evidence, and the facts that a reader needs beside them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nos_dask.data.encoding import Encoder, plain_values
+from nos_dask.errors import IdentificationError, OptionError, listed
+from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.notes import Notes
+from nos_dask.pipeline.plan import Plan, Sampling
+from nos_dask.pipeline.provenance import Origin
+from nos_dask.pipeline.runner import stage
+from nos_dask.pipeline.stages.sample import Sampled, Swept
+from nos_dask.results.facts import Facts
+from nos_dask.results.result import Result
+from nos_dask.stats.estimate import Estimates, Evidence, estimate, settled
+
+FEW_CLUSTERS = 40
+_FEW_EFFECTIVE = 10
+_WORSE_THAN_MEAN = -1.0  # in R2
+_FEWEST_ROWS_A_COEFFICIENT = 10
+
+
+@stage("solve", depends_on=lambda sample, plan: plan.key)
+def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
+    """Solve the score equation, and work out the variance."""
+    probabilities, swept = sample.of(plan)
+    analysis, method, nuisances = plan.analysis, plan.sampling.method, probabilities.nuisances
+    fits, encoder, census = nuisances.fits, nuisances.fits.encoder, nuisances.census
+    groups = [] if encoder.groups is None else plain_values(encoder.groups)
+    _refuse_thin_groups(analysis.by, swept.evidence, groups)
+    evidence, estimates, on_method = _estimate(settled(swept.evidence), plan.sampling)
+    diagnosis, counts = (
+        plan.model.diagnose(evidence, analysis, groups),
+        list(map(int, swept.clusters)),
+    )
+    notes = nuisances.notes + on_method + _on_clusters(counts, estimates)
+    notes += Notes(warnings=tuple(diagnosis.warnings)) + _on_controls(swept, encoder)
+    sums, drew = evidence.every_row()[0].clusters, evidence.sample is not None
+    learners = (own.chosen for own in fits.main[0].folds[0].predictors)
+    quality = zip(
+        encoder.roles.targets, learners, swept.quality.metrics, swept.quality.values().tolist()
+    )
+    facts = Facts(
+        model=plan.model.name,
+        method=method.name if drew == method.draws else "scan",
+        outcome=analysis.y,
+        treatments=list(analysis.d),
+        controls=len(encoder.controls),
+        seed=plan.seed,
+        rows=probabilities.table.layout.rows,
+        n=census.usable,
+        dropped=dict(sorted(census.dropped.items())),
+        training_rows=fits.training_rows,
+        r=probabilities.draw.r if probabilities.draw and drew else None,
+        by=analysis.by,
+        groups=groups,
+        clusters=counts,
+        clusters_pooled=bool(sums and sums.pooled),
+        clusters_qualifier="about" if counts and not swept.clusters[0].is_exact else "",
+        coded_as_one={name: levels[1] for name, levels in encoder.two_levels.items()},
+        nuisances=[dict(zip(("column", "learner", "metric", "value"), own)) for own in quality],
+        remarks=list(notes.remarks),
+        warnings=list(notes.warnings),
+        **diagnosis.facts,
+    )
+    return Result(evidence, estimates, facts, Origin(sample, plan))
+
+
+def _estimate(evidence: Evidence, sampling: Sampling) -> tuple[Evidence, Estimates, Notes]:
+    """Where the sample misses `target_se`, the estimate from every row takes its place."""
+    estimates, target, notes = estimate(evidence), sampling.target_se, Notes()
+
+    def largest_se() -> float:
+        return float(np.sqrt(estimates.overall.covariance.diagonal().max()))
+
+    if target and largest_se() > target and evidence.sample is not None:
+        evidence = replace(evidence, sample=None)
+        estimates = estimate(evidence)
+    if sampling.method.draws and evidence.sample is None:
+        notes += Notes(("No subsample would reach target_se, so every row was used.",))
+    if target and largest_se() > target:
+        cause = "the table has too few rows or clusters"
+        if estimates.overall.data.diagonal().max() < target**2:
+            cause = "the pilot is too small: raise r0 or memory"
+        notes += Notes(warnings=(f"target_se was missed, at {largest_se():.2g}, because {cause}.",))
+    if sampling.is_default and not sampling.method.has_pilot:
+        notes += Notes(("The table is too small for subsampling to pay, so the method is full.",))
+    return evidence, estimates, notes
+
+
+def _on_clusters(counts: list[int], estimates: Estimates) -> Notes:
+    for found, own, within in (
+        (estimates.overall, counts[:1], ""),
+        (estimates.by_group, counts[1:], " in one group"),
+    ):
+        if found is None or found.effective_clusters is None:
+            break
+        effective = found.effective_clusters.min()
+        if min(own) < FEW_CLUSTERS or effective < _FEW_EFFECTIVE:
+            warning = (
+                f"With only {min(own):,} clusters{within}, worth {effective:.1f} equal ones, the "
+                "standard errors are rough, and the intervals are widened for that."
+            )
+            return Notes(warnings=(warning,))
+    return Notes()
+
+
+def _on_controls(swept: Swept, encoder: Encoder) -> Notes:
+    remarks, warnings = [], []
+    if aside := swept.set_aside:
+        remarks.append(
+            f"{aside.total():,} of the rows carry no weight, since {listed(sorted(aside))} lies "
+            "too far from its other values there to be adjusted for."
+        )
+    remarks += [
+        f"In {own.name}, {listed(own.codes)} lies far from all other values and counts as missing."
+        for own in encoder.controls
+        if own.codes
+    ]
+    fits = zip(encoder.roles.targets, swept.quality.values())
+    if worse := [name for name, fit in fits if fit < _WORSE_THAN_MEAN]:
+        warnings.append(
+            f"The learner predicts {listed(worse)} far worse than its mean does, so do not trust "
+            "the estimate: look for wild values in the controls, or take a simpler learner."
+        )
+    return Notes(tuple(remarks), tuple(warnings))
+
+
+def _refuse_thin_groups(by: str | None, evidence: Evidence, groups: list[Any]) -> None:
+    cells = evidence.passes[0]
+    fewest = _FEWEST_ROWS_A_COEFFICIENT * cells[0].k
+    for label, cell in zip(groups, cells[1:]):
+        if cell.rows < fewest or (cell.clusters and len(cell.clusters.keys) < 2):
+            few = f"only {cell.rows} rows to score" if cell.rows < fewest else "a single cluster"
+            raise IdentificationError(
+                f"the group {by!r} = {label!r} has {few}: leave it out with `where`"
+            )
+    if (sample := evidence.sample) is not None and sample.residuals.group is not None:
+        drawn = np.bincount(sample.residuals.group, minlength=len(groups))
+        if drawn.min() < fewest:
+            raise OptionError(
+                f"the group {by!r} = {groups[int(drawn.argmin())]!r} got only {drawn.min()} "
+                "draws: raise r, or use method 'scan'"
+            )
