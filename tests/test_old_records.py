@@ -38,11 +38,8 @@ def test_it_shows_the_figures_that_its_release_showed(release, name):
 
 
 @each_record
-def test_it_replays(release, name, request):
+def test_it_replays(release, name):
     table, options = analysis(name)
-    if "cluster" in options:
-        reason = "folds of clusters now have their own intercepts, and reduced fits whole clusters"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=nos.RecordError, strict=True))
     learner = {"learner": options["learner"]} if hasattr(options.get("learner"), "fit") else {}
     assert nos.verify(RECORDS / release / name, table, **learner)[-1] == "The replay agrees."
 

@@ -18,13 +18,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from nos_dask.results.findings import Findings
 from nos_dask.results.tables import show
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from nos_dask.results.result import Result
 
 # In points. The layout is fixed, since a layout engine would draw each chart twice.
 _WIDTH, _FONT, _ROW, _MARGIN = 440, 9, 17, 20
@@ -180,7 +179,7 @@ def bars_figure(table: pd.DataFrame, labels: Sequence[str] = ()) -> "Figure":
     return figure
 
 
-def figures_of(result: "Result") -> dict[str, "Figure"]:
+def figures_of(result: Findings) -> dict[str, "Figure"]:
     """Each chart by its title."""
     beside = {"scan": result.scan.summary} if result.scan else {}
     charts = {"Effects": intervals_figure({result.method: result.summary} | beside)}
@@ -232,7 +231,7 @@ def bars(table: pd.DataFrame, labels: Sequence[str] = ()) -> str:
     return as_svg(bars_figure(table, labels))
 
 
-def plots_of(result: "Result") -> dict[str, str]:
+def plots_of(result: Findings) -> dict[str, str]:
     return {title: as_svg(figure) for title, figure in figures_of(result).items()}
 
 

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nos_dask.data.storage import Location, new_folder, reading
+from nos_dask.data.faults import reading
+from nos_dask.data.storage import Location, new_folder
 from nos_dask.errors import NosError, RecordError
 from nos_dask.results import report, schema
 from nos_dask.results.findings import Findings

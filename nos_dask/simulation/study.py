@@ -14,7 +14,8 @@ from typing import Any
 import dask.system
 import pandas as pd
 
-from nos_dask.data.storage import digest, writing
+from nos_dask.data.faults import writing
+from nos_dask.data.storage import digest
 from nos_dask.errors import ConvergenceError, OptionError
 from nos_dask.learners.choice import choose_learners
 from nos_dask.pipeline.chain import analyse
