@@ -9,7 +9,7 @@ from reading import frame, read, save
 from support import ROLES, assert_same, table
 
 import nos_dask as nos
-from nos_dask.data import delimited
+from nos_dask.data.sources.csv import table as delimited
 
 OPTIONS = ROLES | {"learner": "lasso", "seed": 1}
 FRAME = (

@@ -15,7 +15,8 @@ import zarr
 from support import QUICK, ROLES, assert_matches, assert_same, cli_json, flags, table
 
 import nos_dask as nos
-from nos_dask.data import parquet, source
+from nos_dask.data import source
+from nos_dask.data.sources import parquet
 
 FRAME = table(12_000)
 X = FRAME.filter(like="x")

@@ -5,18 +5,22 @@ import re
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import yaml
 from pydantic import Field
 
-from nos_dask import limits
+from nos_dask import limits, registry
 from nos_dask.errors import OptionError, suggest
 from nos_dask.spec import Analysis, Options, Simulation, parse
 
 FILE_NAME = "data_catalog.yaml"
 ROLE_KEYS = ("y", "d", "x", "z", "categorical", "cluster", "weights", "by")
 Secrets = Callable[[str], str]
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(registry.SOURCES)]
 
 
 class NeedsFlow(OptionError):
@@ -26,7 +30,7 @@ class NeedsFlow(OptionError):
 class Entry(Options):
     description: str = ""
     location: str | None = None
-    format: Literal["parquet", "zarr", "csv", "feather", "stata"] | None = None
+    format: FormatName | None = None
     storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     simulate: dict[str, Any] | None = None
     columns: dict[str, Any] = Field(default_factory=dict)

@@ -10,30 +10,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from nos_dask.data.columnar import ColumnarTable, lacks
-from nos_dask.data.copied import CopiedTable
-from nos_dask.data.delimited import DelimitedTable
-from nos_dask.data.feather import FeatherTable
-from nos_dask.data.formats import FORMATS, READ
+from nos_dask import registry
+from nos_dask.data.formats import formats_read
 from nos_dask.data.identifiers import keep_ids_apart
 from nos_dask.data.levels import Levels
-from nos_dask.data.listing import Files, split_pattern, table_files
-from nos_dask.data.memory import LazyTable, MemoryTable, content_digest
-from nos_dask.data.parquet import ParquetTable
+from nos_dask.data.listing import list_table, reader_of, split_pattern
 from nos_dask.data.roles import Roles, assign_roles, check_types
 from nos_dask.data.source import Layout
+from nos_dask.data.sources.base import Listing
+from nos_dask.data.sources.common.columnar import ColumnarTable, lacks
+from nos_dask.data.sources.common.copied import CopiedTable
+from nos_dask.data.sources.memory.table import LazyTable, MemoryTable, content_digest
+from nos_dask.data.sources.parquet import ParquetTable
 from nos_dask.data.spool import discard, draft_copy, keep_copy
-from nos_dask.data.stata import StataTable
+from nos_dask.data.stamps import Files
 from nos_dask.data.storage import Location, digest
 from nos_dask.errors import DataError, OptionError
 from nos_dask.spec import Analysis
-
-_READERS: dict[str | None, Any] = {
-    "parquet": ParquetTable,
-    "csv": DelimitedTable,
-    "feather": FeatherTable,
-    "stata": StataTable,
-}
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,7 @@ class Dataset:
     data: Any
     format: str | None = None
     pattern: str = ""
-    files: Files = field(default_factory=dict)
+    listing: Listing = field(default_factory=lambda: Listing({}))
     spool_folder: str | None = None  # a temporary one unless set
     name: str | None = None  # in the catalog
 
@@ -70,15 +63,16 @@ class Dataset:
     def find(cls, data: Any, options: Any = None, format: str | None = None) -> "Dataset":
         if not isinstance(data, str | os.PathLike):
             return cls(data)
-        if format not in (None, *FORMATS):
-            raise OptionError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+        if format not in (None, *registry.SOURCES):
+            known = ", ".join(registry.SOURCES)
+            raise OptionError(f"format must be one of {known}, not {format!r}")
         url, pattern = split_pattern(os.fspath(data))
         location = Location(url, options)
-        kind, files = table_files(location, pattern, format)
-        found = cls(location, kind, pattern, files)
-        if not files:
+        kind, listing = list_table(location, pattern, format)
+        found = cls(location, kind, pattern, listing)
+        if not listing.files:
             hint = "; * stays in its folder, and **/ enters those below" * bool(pattern)
-            raise DataError(f"{found} does not exist or holds no {READ} data{hint}")
+            raise DataError(f"{found} does not exist or holds no {formats_read()} data{hint}")
         return found
 
     @property
@@ -86,9 +80,13 @@ class Dataset:
         return self.data if isinstance(self.data, Location) else None
 
     @property
+    def files(self) -> Files:
+        return self.listing.files
+
+    @property
     def needs_copy(self) -> bool:
         """Whether opening parses every row."""
-        return self.format in ("csv", "stata")
+        return self.format is not None and issubclass(reader_of(self.format), CopiedTable)
 
     def __repr__(self) -> str:
         return self.location.label(self.pattern) if self.location else "a table in memory"
@@ -98,10 +96,11 @@ class Dataset:
         if self.location is None:
             assert layout is not None
             return content_digest(layout)
-        return digest(self.format, list(self.files.items()))
+        of_files, version = digest(self.format, list(self.files.items())), self.listing.version
+        return of_files if version is None else f"v{version}:{of_files}"
 
     def refuse_change(self) -> None:
-        if self.location and table_files(self.data, self.pattern, self.format)[1] != self.files:
+        if self.location and list_table(self.data, self.pattern, self.format)[1] != self.listing:
             raise DataError(f"{self} changed while it was being read: run again once it is at rest")
 
     def location_to_read(self, opened: Opened) -> Location | None:
@@ -147,9 +146,10 @@ class Dataset:
     ) -> Opened:
         tables = partial(table.tables, names, roles, labels)
         with draft_copy(tables, self.spool_folder, str(self), self.fingerprint()) as folder:
-            if not (parts := list(Location(folder).files())):
+            if not (parts := Location(folder).files()):
                 raise DataError(f"{self} has no rows")
-            opened = self._lay_out(ParquetTable(Location(folder), parts), names, roles, labels)
+            copy = ParquetTable(Location(folder), Listing(parts))
+            opened = self._lay_out(copy, names, roles, labels)
             if self.spool_folder:
                 self.refuse_change()  # or this copy would displace one of newer data
                 folder = keep_copy(folder)
@@ -161,11 +161,8 @@ class Dataset:
         if self.location is None:
             lazy = hasattr(type(self.data), "collect_async")
             return LazyTable(self.data) if lazy else MemoryTable(self.data)
-        if self.format == "zarr":
-            from nos_dask.data.zarr_store import ZarrTable
-
-            return ZarrTable(self.location, self.files)
-        return _READERS[self.format](self.location, list(self.files))
+        assert self.format is not None
+        return reader_of(self.format)(self.location, self.listing)
 
 
 def _assign_roles(spec: Analysis, table: Any) -> Roles:

@@ -5,14 +5,13 @@ import re
 
 from fsspec.utils import glob_translate
 
-from nos_dask.data.formats import HIDDEN, SUFFIXES, format_of, refuse_foreign
-from nos_dask.data.stamps import Stamp, is_http
+from nos_dask import registry
+from nos_dask.data.formats import HIDDEN, format_of, refuse_foreign
+from nos_dask.data.sources.base import Listing, StoredTable
+from nos_dask.data.stamps import Files, is_http
 from nos_dask.data.storage import Location
 from nos_dask.errors import DataError, OptionError
 
-Files = dict[str, Stamp]
-
-_ZARR_ROOTS = {"zarr.json", ".zgroup", ".zarray"}
 _LOGS = re.compile(
     r"(?:^|(?<=/))(?:(?P<Delta>_delta_log/)|(?P<Hudi>\.hoodie(/|_partition_metadata))"
     r"|(?P<Iceberg>metadata/(snap-|[^/]*\.metadata\.json$)))"
@@ -28,11 +27,29 @@ def split_pattern(url: str) -> tuple[str, str]:
     return folder or slash or ".", url[len(folder + slash) :]
 
 
-def table_files(location: Location, pattern: str, kind: str | None) -> tuple[str | None, Files]:
+def reader_of(kind: str) -> type[StoredTable]:
+    return registry.resolve(registry.SOURCES[kind].place)
+
+
+def list_table(location: Location, pattern: str, kind: str | None) -> tuple[str | None, Listing]:
     """The table's format, unless `kind` gives it, and its files."""
-    everything = location.files()
-    if kind == "zarr" or (kind is None and _ZARR_ROOTS & everything.keys()):
-        return "zarr", everything
+    files = location.files()
+    kind = kind or _marked(files)
+    if kind is None or not registry.SOURCES[kind].marks:
+        kind, files = _by_suffix(location, files, pattern, kind)
+    return kind, reader_of(kind).listing(location, files) if kind else Listing({})
+
+
+def _marked(everything: Files) -> str | None:
+    """The format of a folder that is one table as a whole."""
+    top = {name.partition("/")[0] for name in everything}
+    found = (kind for kind, own in registry.SOURCES.items() if top.intersection(own.marks.split()))
+    return next(found, None)
+
+
+def _by_suffix(
+    location: Location, everything: Files, pattern: str, kind: str | None
+) -> tuple[str | None, Files]:
     names = [name for name, (size, _) in everything.items() if size != 0]
     names = [name for name in names if not HIDDEN.search(name)]
     if pattern:
@@ -49,7 +66,7 @@ def table_files(location: Location, pattern: str, kind: str | None) -> tuple[str
         kinds |= {name: "parquet" for name in numbered if "." not in name.rpartition("/")[2]}
     elif kind and kind not in found:  # such as Dask's 0.part
         kinds |= dict.fromkeys(numbered, kind)
-    kind = kind or next((own for own in SUFFIXES if own in kinds.values()), None)
+    kind = kind or next((own for own in registry.SOURCES if own in kinds.values()), None)
     files = {name: everything[name] for name in names if kind and kinds[name] == kind}
     _refuse_logged_tables(location, everything, files)
     for name in () if files else names:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from nos_dask.data.copied import Reread
 from nos_dask.data.faults import writing
+from nos_dask.data.sources.common.copied import Reread
 from nos_dask.data.storage import Location, digest
 from nos_dask.data.writers import write_table
 

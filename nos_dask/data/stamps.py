@@ -13,6 +13,7 @@ from nos_dask.data.faults import reading
 from nos_dask.errors import DataError
 
 Stamp = tuple[int, str]
+Files = dict[str, Stamp]  # by their names below a location
 _VERSION_KEYS = (
     *("ETag", "etag", "generation", "Content-MD5", "Digest"),
     *("LastModified", "last_modified", "mtime", "modificationTime"),

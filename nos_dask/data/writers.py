@@ -65,7 +65,7 @@ def _write_zarr(chunks: Iterator[pa.Table], folder: Location) -> int:
     """Numbers of one type share a matrix. Text becomes codes, and times are kept as times."""
     import zarr.codecs
 
-    from nos_dask.data.zarr_store import store_at
+    from nos_dask.data.sources.zarr.table import store_at
 
     group = zarr.open_group(store_at(folder, read_only=False), mode="a")
     arrays: dict[str, Any] = {}
@@ -106,7 +106,7 @@ def _write_zarr(chunks: Iterator[pa.Table], folder: Location) -> int:
 
 
 def _attributes(schema: pa.Schema) -> dict[str, Any]:
-    from nos_dask.data.zarr_store import BOOLEANS, CATEGORICAL, COMPLETE, TIME_ZONES
+    from nos_dask.data.sources.zarr.table import BOOLEANS, CATEGORICAL, COMPLETE, TIME_ZONES
 
     return {
         COMPLETE: True,

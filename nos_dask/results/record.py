@@ -82,7 +82,7 @@ def save(
 def _store_probabilities(values: Any, location: Location) -> None:
     import zarr.codecs
 
-    from nos_dask.data.zarr_store import store_at
+    from nos_dask.data.sources.zarr.table import store_at
 
     chunk = min(len(values), 2**20)
     array = zarr.create_array(
@@ -131,7 +131,7 @@ class Recorded:
     def probabilities(self) -> Any:
         import dask.array as da
 
-        from nos_dask.data.zarr_store import store_at
+        from nos_dask.data.sources.zarr.table import store_at
 
         if not self.folder.fs.exists(self.folder.path(_PROBABILITIES)):
             raise RecordError(f"{self.folder} was saved without its probabilities")

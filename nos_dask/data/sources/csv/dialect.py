@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
-from nos_dask.data.formats import unpacked
 from nos_dask.data.numerals import PLAIN_NUMBER
+from nos_dask.data.sources.common.opening import unpacked
 from nos_dask.data.storage import Location
 from nos_dask.errors import DataError
 

@@ -11,16 +11,22 @@ import pyarrow as pa
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
-from nos_dask.data.arrays import ColumnMap, by_array, common_length, map_columns, split_columns
 from nos_dask.data.casts import labelled
-from nos_dask.data.columnar import lacks
 from nos_dask.data.faults import reading
 from nos_dask.data.filters import Filter
 from nos_dask.data.formats import unsupported
 from nos_dask.data.levels import Levels
-from nos_dask.data.listing import Files
-from nos_dask.data.packing import dimensions, packings, unpack
 from nos_dask.data.source import BATCH_VALUES, Block, Layout, block_rows
+from nos_dask.data.sources.base import Listing, StoredTable
+from nos_dask.data.sources.common.arrays import (
+    ColumnMap,
+    by_array,
+    common_length,
+    map_columns,
+    split_columns,
+)
+from nos_dask.data.sources.common.columnar import lacks
+from nos_dask.data.sources.zarr.packing import dimensions, packings, unpack
 from nos_dask.data.storage import Location
 from nos_dask.data.types import CATEGORY, nan_as_null, with_note
 from nos_dask.errors import DataError
@@ -84,9 +90,9 @@ def _along_rows(arrays: dict[str, Any]) -> dict[str, Any]:
     return {key: array for key, array in arrays.items() if array.ndim and key not in across}
 
 
-class ZarrTable:
-    def __init__(self, location: Location, files: Files) -> None:
-        self.location, self.files = location, files
+class ZarrTable(StoredTable):
+    def __init__(self, location: Location, listing: Listing) -> None:
+        super().__init__(location, listing)
         with reading(str(location)):
             try:
                 # Consolidated metadata may be older than the arrays.

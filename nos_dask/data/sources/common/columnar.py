@@ -19,6 +19,7 @@ from nos_dask.data.levels import (
 )
 from nos_dask.data.partitions import Implied, hive_keys, is_unnamed_index, range_index, with_implied
 from nos_dask.data.source import Layout, block_rows, into_blocks
+from nos_dask.data.sources.base import Listing, StoredTable
 from nos_dask.data.storage import Location
 from nos_dask.data.types import CATEGORY, FAULT, family, note, plain_field, with_note
 from nos_dask.errors import DataError
@@ -61,12 +62,12 @@ class Groups(ABC):
             before += len(table)
 
 
-class ColumnarTable(ABC):
+class ColumnarTable(StoredTable):
     piece: type[Groups]
 
-    def __init__(self, location: Location, names: list[str]) -> None:
-        self.location, self.names = location, names
-        self._key_fields, self._keys = hive_keys(names)
+    def __init__(self, location: Location, listing: Listing) -> None:
+        super().__init__(location, listing)
+        self._key_fields, self._keys = hive_keys(self.names)
         self.later_columns: dict[str, None] = {}  # which `layout` found beyond those of `schema`
 
     @abstractmethod

@@ -9,23 +9,24 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from nos_dask.data.casts import conform
-from nos_dask.data.cells import MISSING, TEXT, Typing, blanked, trimmed
-from nos_dask.data.copied import CopiedTable, Reread
-from nos_dask.data.dialect import Dialect, not_utf8
 from nos_dask.data.faults import reading
-from nos_dask.data.formats import unpacked
 from nos_dask.data.partitions import with_implied
 from nos_dask.data.roles import Roles
+from nos_dask.data.sources.base import Listing
+from nos_dask.data.sources.common.copied import CopiedTable, Reread
+from nos_dask.data.sources.common.opening import unpacked
+from nos_dask.data.sources.csv.cells import MISSING, TEXT, Typing, blanked, trimmed
+from nos_dask.data.sources.csv.dialect import Dialect, not_utf8
+from nos_dask.data.sources.csv.totals import Totals
 from nos_dask.data.storage import Location
-from nos_dask.data.totals import Totals
 from nos_dask.errors import DataError
 
 _BLOCK_BYTES = 2**24
 
 
 class DelimitedTable(CopiedTable):
-    def __init__(self, location: Location, names: list[str]) -> None:
-        super().__init__(location, names)
+    def __init__(self, location: Location, listing: Listing) -> None:
+        super().__init__(location, listing)
         self._typing: Typing | None = None
         self._totals: dict[str, list[int]] | None = None  # rows to leave out, once they are known
 

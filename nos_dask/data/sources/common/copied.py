@@ -1,15 +1,16 @@
 """What CSV and Stata share: files that are parsed once, into a copy with blocks of known length."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain
 
 import pyarrow as pa
 
-from nos_dask.data.columnar import lacks
 from nos_dask.data.partitions import Implied, hive_keys
 from nos_dask.data.roles import Roles
+from nos_dask.data.sources.base import Listing, StoredTable
+from nos_dask.data.sources.common.columnar import lacks
 from nos_dask.data.storage import Location
 
 
@@ -17,11 +18,11 @@ class Reread(Exception):
     """Later rows showed that earlier ones were misread. The reader now knows better."""
 
 
-class CopiedTable(ABC):
-    def __init__(self, location: Location, names: list[str]) -> None:
-        self.location, self.names = location, names
-        self._key_fields, keys = hive_keys(names)
-        self._keys = dict(zip(names, keys))
+class CopiedTable(StoredTable):
+    def __init__(self, location: Location, listing: Listing) -> None:
+        super().__init__(location, listing)
+        self._key_fields, keys = hive_keys(self.names)
+        self._keys = dict(zip(self.names, keys))
 
     @abstractmethod
     def header(self, name: str) -> list[str]: ...

@@ -10,12 +10,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nos_dask.data.arrays import ColumnMap, by_array, common_length, map_columns, split_columns
 from nos_dask.data.filters import Filter
-from nos_dask.data.frames import declared_levels, flattened, series_field, to_arrow
 from nos_dask.data.levels import Levels, table_levels
 from nos_dask.data.partitions import is_unnamed_index, range_index, with_implied
 from nos_dask.data.source import Block, Layout, batches, block_rows
+from nos_dask.data.sources.common.arrays import (
+    ColumnMap,
+    by_array,
+    common_length,
+    map_columns,
+    split_columns,
+)
+from nos_dask.data.sources.memory.frames import declared_levels, flattened, series_field, to_arrow
 from nos_dask.data.types import CATEGORY, plain_field, with_note
 from nos_dask.errors import DataError, OptionError
 

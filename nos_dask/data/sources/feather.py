@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from nos_dask.data.columnar import ColumnarTable, Contents, Groups
-from nos_dask.data.formats import binary_file
+from nos_dask.data.sources.common.columnar import ColumnarTable, Contents, Groups
+from nos_dask.data.sources.common.opening import binary_file
 from nos_dask.data.storage import Location
 from nos_dask.errors import DataError
+
+_open = partial(binary_file, signature=b"ARROW1", what="a Feather 2 file")
 
 
 def _reader(raw: Any, names: list[str]) -> pa.RecordBatchFileReader:
@@ -21,7 +24,7 @@ def _reader(raw: Any, names: list[str]) -> pa.RecordBatchFileReader:
 
 class RecordBatches(Groups):
     def stored(self, location: Location, names: list[str], verify: bool) -> Iterator[pa.Table]:
-        with binary_file(location, self.name, "feather") as raw:
+        with _open(location, self.name) as raw:
             reader = _reader(raw, names)
             for g in self.groups:
                 table = pa.Table.from_batches([reader.get_batch(g)])
@@ -34,7 +37,7 @@ class FeatherTable(ColumnarTable):
 
     @contextmanager
     def contents(self, name: str) -> Iterator[Contents]:
-        with binary_file(self.location, name, "feather") as raw:
+        with _open(self.location, name) as raw:
             try:
                 reader = _reader(raw, [])
             except TypeError:  # pandas writes these, but cannot rebuild their type
@@ -46,7 +49,7 @@ class FeatherTable(ColumnarTable):
             yield Contents(pa.ipc.open_file(raw).schema, lengths)
 
     def heads(self, name: str, column: str) -> Iterator[pa.DictionaryArray]:
-        with binary_file(self.location, name, "feather") as raw:
+        with _open(self.location, name) as raw:
             if column in pa.ipc.open_file(raw).schema.names:
                 reader = _reader(raw, [column])
                 if reader.num_record_batches and pa.types.is_dictionary(reader.schema[0].type):

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nos_dask.data.marks import Marks, share
 from nos_dask.data.numerals import NUMBER_LIKE, Spellings, numbers_as_text
+from nos_dask.data.sources.csv.marks import Marks, share
 from nos_dask.data.types import AS_TEXT, with_note
 
 TEXT = pa.large_string()

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nos_dask.data.casts import conform
-from nos_dask.data.copied import CopiedTable
-from nos_dask.data.formats import unpacked
 from nos_dask.data.levels import with_levels
 from nos_dask.data.partitions import with_implied
 from nos_dask.data.roles import Roles
 from nos_dask.data.source import batch_rows
+from nos_dask.data.sources.common.copied import CopiedTable
+from nos_dask.data.sources.common.opening import unpacked
 from nos_dask.data.types import CATEGORY, plain_field, with_note
 from nos_dask.errors import DataError
 

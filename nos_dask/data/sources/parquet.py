@@ -10,13 +10,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nos_dask.data.columnar import ColumnarTable, Contents, Groups
 from nos_dask.data.filters import Filter
-from nos_dask.data.formats import binary_file
 from nos_dask.data.partitions import Implied
 from nos_dask.data.source import BATCH_VALUES, batch_rows
+from nos_dask.data.sources.common.columnar import ColumnarTable, Contents, Groups
+from nos_dask.data.sources.common.opening import binary_file
 from nos_dask.data.storage import Location
 
+_open = partial(binary_file, signature=b"PAR1", what="a Parquet file")
 # As nanoseconds, int96 timestamps overflow outside 1677 to 2262.
 _INT96: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
 
@@ -30,7 +31,7 @@ def _footer_slot(stamp: str) -> list[Any]:
 class RowGroups(Groups):
     def stored(self, location: Location, names: list[str], verify: bool) -> Iterator[pa.Table]:
         streaming, footer = self.rows * len(names) > 4 * BATCH_VALUES, _footer_slot(self.stamp)
-        with binary_file(location, self.name, "parquet") as raw:
+        with _open(location, self.name) as raw:
             file = pq.ParquetFile(
                 raw,
                 metadata=footer[0],
@@ -59,14 +60,14 @@ class ParquetTable(ColumnarTable):
 
     @contextmanager
     def contents(self, name: str) -> Iterator[Contents]:
-        with binary_file(self.location, name, "parquet") as raw:
+        with _open(self.location, name) as raw:
             fragment = self._format.make_fragment(raw)
             footer, stored = fragment.metadata, fragment.physical_schema
             lengths = [footer.row_group(g).num_rows for g in range(footer.num_row_groups)]
             yield Contents(stored, lengths, partial(_matching, fragment))
 
     def heads(self, name: str, column: str) -> Iterator[pa.DictionaryArray]:
-        with binary_file(self.location, name, "parquet") as raw:
+        with _open(self.location, name) as raw:
             footer = pq.read_metadata(raw)
             if (position := _position(footer, column)) is None:
                 return

@@ -1,0 +1,1 @@
+"""CSV and TSV: the dialect, the cells' types and rows of totals."""

@@ -1,0 +1,1 @@
+"""Zarr stores, with the conventions of xarray."""
