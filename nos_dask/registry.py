@@ -31,6 +31,7 @@ SOURCES = {
     "csv": Format("data.sources.csv.table:DelimitedTable", "CSV", "csv tsv tab txt psv"),
     "feather": Format("data.sources.feather:FeatherTable", "Feather", "feather arrow ipc ftr"),
     "stata": Format("data.sources.stata:StataTable", "Stata", "dta"),
+    "delta": Format("data.sources.delta:DeltaTable", "Delta", marks="_delta_log"),
 }
 
 

@@ -84,7 +84,7 @@ def test_tables_with_a_log_are_refused_from_any_height(log, kind):
     save(TABLE, "lake/plain.parquet")
     Path("lake/t", log).parent.mkdir(exist_ok=True)
     Path("lake/t", log).write_text("{}")
-    for data in ("lake/t", "lake", "lake/t/*/*.parquet"):
+    for data in ("lake", "lake/t/*/*.parquet", *["lake/t"] * (kind != "Delta")):
         with pytest.raises(nos.DataError, match=f"is an? {kind} table"):
             read(data)
     assert len(read("lake/*.parquet")["x"]) == 60

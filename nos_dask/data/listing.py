@@ -37,6 +37,9 @@ def list_table(location: Location, pattern: str, kind: str | None) -> tuple[str 
     kind = kind or _marked(files)
     if kind is None or not registry.SOURCES[kind].marks:
         kind, files = _by_suffix(location, files, pattern, kind)
+    elif pattern and files:
+        title = registry.SOURCES[kind].title
+        raise DataError(f"{location} is a {title} table, which is read whole: drop the pattern")
     return kind, reader_of(kind).listing(location, files) if kind else Listing({})
 
 
@@ -102,7 +105,8 @@ def _refuse_logged_tables(location: Location, everything: Files, chosen: Files) 
     roots = {n[: log.start()]: log.lastgroup for n in everything if (log := _LOGS.search(n))}
     for root, kind in roots.items():
         if any(name.startswith(root) for name in chosen):
+            advice = "name that folder itself" if kind == "Delta" else "export it as plain Parquet"
             raise DataError(
                 f"{location.label(root.rstrip('/'))} is {'an' if kind == 'Iceberg' else 'a'} "
-                f"{kind} table, whose old files would be read too: export it as plain Parquet"
+                f"{kind} table, whose old files would be read too: {advice}"
             )

@@ -26,7 +26,7 @@ def hive_keys(names: list[str]) -> tuple[list[pa.Field], list[Implied]]:
     fields = []
     for key in dict.fromkeys(key for own in keys for key in own):
         spelled = list({own[key] for own in keys if own.get(key) is not None})
-        typed = _typed(spelled)
+        typed = typed_keys(spelled)
         field, values = pa.field(key, typed.type), dict(zip(spelled, typed.to_pylist()))
         fields.append(with_note(field, CATEGORY) if typed.type == pa.large_string() else field)
         for own in (own for own in keys if key in own):
@@ -34,7 +34,7 @@ def hive_keys(names: list[str]) -> tuple[list[pa.Field], list[Implied]]:
     return fields, keys
 
 
-def _typed(spelled: list[str]) -> pa.Array:
+def typed_keys(spelled: list[str]) -> pa.Array:
     """A key is a number only if that loses nothing, unlike 007, or 1.10 beside 1.1."""
     text = pa.array(spelled, pa.large_string())
     if all(re.fullmatch(_NUMBER, value) for value in spelled):
