@@ -90,8 +90,8 @@ def test_a_worker_killed_in_mid_pass(scheduler, workers, expected, monkeypatch):
             self.victim, self.fitted = victim, False
 
         def transition(self, key, start, finish, **_):
-            self.fitted |= str(key).startswith("_train")
-            scoring = self.fitted and finish == "memory" and str(key).startswith("_read_block")
+            self.fitted |= str(key).startswith("train")
+            scoring = self.fitted and finish == "memory" and "reduce" in str(key)
             if scoring and os.getpid() == self.victim:
                 os.kill(self.victim, signal.SIGKILL)
 

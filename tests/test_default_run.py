@@ -33,7 +33,7 @@ def pausing(*arguments, **keywords):
 setattr(owner, name, pausing)
 main()
 """
-COPYING, SAVING = "nos_dask.data.dataset:write_table", "nos_dask.data.storage:_make_private"
+COPYING, SAVING = "nos_dask.data.spool:write_table", "nos_dask.data.storage:_make_private"
 
 
 @pytest.fixture(autouse=True)
