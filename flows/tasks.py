@@ -16,6 +16,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed, State
 
 from nos_dask.api.analysis import prepare
+from nos_dask.data.storage import require_writable
 from nos_dask.errors import NosError, OptionError, StorageError
 from nos_dask.flows import artifacts
 from nos_dask.pipeline.cache import StageCache, spool_folder
@@ -59,8 +60,10 @@ def describe(data: Any, **options: Any) -> tuple[loading.Source, Analysis]:
 def session(**options: Any) -> Iterator[None]:
     """Tasks called inside share one connection, and these options for where to run and cache."""
     caching = take(Caching, options)
-    with Engine(parse(Execution, options)) as engine:
-        token = _runner.set(Runner(engine, StageCache(caching.cache), caching.refresh))
+    execution, cache = parse(Execution, options), StageCache(caching.cache)
+    require_writable(cache.location, f"the cache {cache.location}")
+    with Engine(execution) as engine:
+        token = _runner.set(Runner(engine, cache, caching.refresh))
         try:
             yield
         finally:

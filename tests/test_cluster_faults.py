@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import dask
 import pytest
 import servers
-from distributed import Client, LocalCluster, SchedulerPlugin, Security
+from distributed import Client, LocalCluster, SchedulerPlugin, Security, WorkerPlugin
 from support import QUICK, assert_matches, assert_same, cli, error_line, flags, table
 
 import nos_dask as nos
@@ -61,8 +61,8 @@ def test_a_worker_that_joins_late_is_checked_too(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "task", "stop"),
     [
-        (["run", "t.parquet", *flags(QUICK)], "_read_block", signal.SIGKILL),
-        (["run", "t.parquet", *flags(QUICK)], "_read_block", signal.SIGSTOP),
+        (["run", "t.parquet", *flags(QUICK)], "reduce", signal.SIGKILL),
+        (["run", "t.parquet", *flags(QUICK)], "reduce", signal.SIGSTOP),
         (["study", "scan", "--n", 2_000, "--q", 10], "replicate", signal.SIGKILL),
     ],
     ids=["killed", "frozen", "killed in a study"],
@@ -70,7 +70,7 @@ def test_a_worker_that_joins_late_is_checked_too(tmp_path):
 def test_a_lost_scheduler_is_one_line(arguments, task, stop, tmp_path):
     class StopAtTask(SchedulerPlugin):
         def transition(self, key, start, finish, *_, **__):
-            if finish == "processing" and str(key).startswith(task):
+            if finish == "processing" and task in str(key):
                 os.kill(os.getpid(), stop)
 
     FRAME.to_parquet("t.parquet")
@@ -80,6 +80,20 @@ def test_a_lost_scheduler_is_one_line(arguments, task, stop, tmp_path):
         there = ["--scheduler", address, "--timeout", 10, "--direct"]
         outcome = servers.run("nos-dask", *arguments, *there)
     assert error_line(outcome) == f"lost the connection to the Dask scheduler at {address}"
+
+
+def test_a_study_that_loses_every_worker_ends(tmp_path):
+    class DieAtWork(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and str(key).startswith("replicate"):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    with one_worker(tmp_path) as address:
+        with Client(address, set_as_default=False) as client:
+            client.register_plugin(DieAtWork())
+        there = ["--scheduler", address, "--timeout", 10, "--direct"]
+        outcome = servers.run("nos-dask", "study", "scan", "--n", 2_000, "--q", 10, *there)
+    assert error_line(outcome) == "the Dask cluster had no workers for 10 s"
 
 
 def test_tls(tmp_path, monkeypatch):

@@ -164,6 +164,26 @@ def test_a_truncated_file_is_damaged(suffix):
         read(path)
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_file_of_no_bytes_may_have_lost_its_rows(suffix):
+    save(TABLE, f"t/1.{suffix}")
+    for marker in ("_SUCCESS", "000001_0", "day_$folder$", f".2.{suffix}"):
+        Path("t", marker).touch()
+    assert read("t") == TABLE.to_dict("list")
+    Path(f"t/2.{suffix}").touch()
+    for data in ("t", "t/*", f"t/2.{suffix}"):
+        with pytest.raises(nos.DataError, match=rf"2\.{suffix} is an empty file"):
+            read(data)
+    assert read("t/1*") == TABLE.to_dict("list")
+
+
+def test_an_empty_file_of_another_format_does_not_matter():
+    save(TABLE, "t/1.csv")
+    Path("t/old.parquet").touch()
+    Path("t/done.txt").touch()
+    assert read("t") == TABLE.to_dict("list")
+
+
 def test_a_stated_format_covers_files_with_another_suffix():
     Path("t").mkdir()
     for name in ("0.part", "1.part", "README"):

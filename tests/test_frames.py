@@ -98,6 +98,24 @@ def test_a_lazy_frame_computes_only_the_columns_in_use():
     assert read(lazy, x="x")["x"] == ["a", "b"] * 30
 
 
+@pytest.mark.parametrize("column", [pl.col("x").cast(int), pl.col("absent")], ids=str)
+def test_a_lazy_frame_whose_query_fails(column):
+    lazy = pl.from_pandas(frame(x=["a", "b"])).lazy().with_columns(bad=column)
+    with pytest.raises(nos.DataError, match=r"LazyFrame's query failed: .*(conversion|absent)"):
+        read(lazy)
+
+
+def test_an_unsigned_control_beyond_the_largest_signed_integer(held):
+    rng = np.random.default_rng(0)
+    step = rng.integers(40, size=4_000).astype(np.uint64)
+    d = step / 10 + rng.normal(size=len(step))
+    table = pd.DataFrame({"y": d + step / 5 + rng.normal(size=len(step)), "d": d})
+    options = {"y": "y", "d": "d", "x": "x", "learner": "lasso", "seed": 1}
+    # On both sides of 2^63, where a cast to int64 would wrap around.
+    large = table.assign(x=np.uint64(2**63 - 20 * 2**40) + step * np.uint64(2**40))
+    assert_same(nos.fit(held(large), **options), nos.fit(table.assign(x=step), **options), 1e-6)
+
+
 @pytest.mark.parametrize("kind", [None, pa.uuid(), pa.binary(16), pa.binary()], ids=str)
 def test_uuid_clusters(kind):
     ids = [uuid.UUID(int=2**127 + 7**40 * k) for k in range(50)]

@@ -2,10 +2,11 @@
 
 import time
 from email.utils import formatdate
+from pathlib import Path
 
 import pytest
 import servers
-from support import QUICK, assert_matches, cli, cli_json, error_line, flags, table
+from support import QUICK, assert_matches, assert_same, cli, cli_json, error_line, flags, table
 
 import nos_dask as nos
 from nos_dask.data import storage
@@ -62,6 +63,20 @@ def test_a_version_spares_the_download(web, header, before, after):
 def test_a_file_of_undeclared_length_is_measured(web):
     web.headers, web.body = {"Content-Length": None, "ETag": '"1"'}, as_csv(FRAME)
     assert storage.Location(f"{web.url}/t.csv").files()[""][0] == len(web.body)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip"])
+def test_a_csv_of_undeclared_length_is_read(web, name):
+    FRAME.to_csv(name, index=False)
+    web.headers, web.body, web.ranges = {"Content-Length": None}, Path(name).read_bytes(), False
+    assert_same(nos.fit(f"{web.url}/{name}", **QUICK), nos.fit(FRAME, **QUICK))
+
+
+@pytest.mark.parametrize(("status", "cause"), [(401, "HTTP 401"), (404, "is not a run record")])
+def test_a_record_out_of_reach_is_not_called_absent(web, status, cause):
+    web.status = status
+    with pytest.raises(nos.NosError, match=cause):
+        nos.verify(f"{web.url}/run")
 
 
 def test_verify_does_not_match_on_size_alone(web):

@@ -30,8 +30,7 @@ def parquet_file(rows):
 def parquet_folder(tmp="parts"):
     dd.from_pandas(FRAME, npartitions=23).to_parquet(tmp)
     FRAME[:0].to_parquet(f"{tmp}/part.5a.parquet")
-    for name in ("_SUCCESS", "part.6a.parquet"):
-        open(f"{tmp}/{name}", "w").close()
+    open(f"{tmp}/_SUCCESS", "w").close()
     return tmp
 
 

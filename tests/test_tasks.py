@@ -100,6 +100,12 @@ def test_the_arrays_are_lazy_and_each_read_decodes_a_block_once(batches_read):
     assert sum(batches_read) == 40_000
 
 
+def test_an_unwritable_cache_is_refused_before_any_task(monkeypatch):
+    monkeypatch.setattr(tasks, "load", lambda *_, **__: pytest.fail("the table was loaded"))
+    with pytest.raises(nos.NosError, match=r"cannot write the cache .*: Not a directory"):
+        definitions.analysis(data="t.parquet", **QUICK, cache="t.parquet/cache")
+
+
 def test_bad_input_ends_a_flow_of_ones_own_with_its_cause():
     with pytest.raises(nos.OptionError, match="unknown column 'revenue'"):
         own_flow("t.parquet", QUICK | {"y": "revenue"})

@@ -60,6 +60,14 @@ def test_a_chunk_or_shard_of_no_bytes(shards):
         read("t.zarr")
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_file_that_claims_a_name_in_a_bucket_is_passed_over():
+    store()
+    expected = read("t.zarr")
+    Path("t.zarr/_claim").touch()
+    assert read("t.zarr") == expected
+
+
 def test_a_lost_array_is_named():
     store()
     Path("t.zarr/x/zarr.json").unlink()

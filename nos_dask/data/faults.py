@@ -37,6 +37,10 @@ def _unmasked(failure: BaseException) -> BaseException:
     return failure
 
 
+def is_absence(failure: BaseException) -> bool:
+    return isinstance(_unmasked(failure), FileNotFoundError | NotADirectoryError)
+
+
 def _may_pass(failure: BaseException) -> bool:
     """Whether a failure is worth another attempt. Arrow reports damage as OSError with no errno."""
     if isinstance(failure, FileNotFoundError | PermissionError | ssl.CertificateError):

@@ -6,7 +6,7 @@ import re
 from fsspec.utils import glob_translate
 
 from nos_dask import registry
-from nos_dask.data.formats import HIDDEN, format_of, refuse_foreign
+from nos_dask.data.formats import HIDDEN, endings, format_of, refuse_foreign
 from nos_dask.data.sources.base import Listing, StoredTable
 from nos_dask.data.stamps import Files, is_http
 from nos_dask.data.storage import Location
@@ -53,10 +53,11 @@ def _marked(everything: Files) -> str | None:
 def _by_suffix(
     location: Location, everything: Files, pattern: str, kind: str | None
 ) -> tuple[str | None, Files]:
-    names = [name for name, (size, _) in everything.items() if size != 0]
-    names = [name for name in names if not HIDDEN.search(name)]
+    names = [name for name in everything if not HIDDEN.search(name)]
     if pattern:
         names = _matching(names, pattern)
+    empty = [name for name in names if everything[name][0] == 0]
+    names = [name for name in names if everything[name][0] != 0]
     if "" in names:
         if kind is None:
             refuse_foreign(str(location))
@@ -72,6 +73,7 @@ def _by_suffix(
     kind = kind or next((own for own in registry.SOURCES if own in kinds.values()), None)
     files = {name: everything[name] for name in names if kind and kinds[name] == kind}
     _refuse_logged_tables(location, everything, files)
+    _refuse_empty_files(location, empty, files)
     for name in () if files else names:
         refuse_foreign(location.label(name))
     return kind, files
@@ -98,6 +100,14 @@ def _matching(names: list[str], pattern: str) -> list[str]:
         )
 
     return [name for name in names if matches(name) or in_matching_folder(name)]
+
+
+def _refuse_empty_files(location: Location, empty: list[str], chosen: Files) -> None:
+    """A failed write leaves one that is named as its neighbours are. The others are markers."""
+    suffixes = {endings(name)[0] for name in chosen}
+    for label in map(location.label, empty):
+        if format_of(label) and (not chosen or endings(label)[0] in suffixes):
+            raise DataError(f"{label} is an empty file: restore it, or delete it if it had no rows")
 
 
 def _refuse_logged_tables(location: Location, everything: Files, chosen: Files) -> None:

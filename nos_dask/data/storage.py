@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from nos_dask.data.faults import reading, writing
+from nos_dask.data.faults import is_absence, reading, writing
 from nos_dask.data.stamps import RemoteStamps, Stamp, is_http, local_stamps
 from nos_dask.errors import NosError, OptionError, redact
 
@@ -90,6 +90,17 @@ class Location:
 
     def __truediv__(self, name: str) -> "Location":
         return Location(f"{self.url.rstrip('/')}/{name}", self.options)
+
+    def holds(self, name: str) -> bool:
+        """fsspec's `exists` also says no when it is refused, or gets no answer."""
+        with reading(str(self)):
+            try:
+                self.fs.info(self.path(name))
+            except OSError as failure:
+                if is_absence(failure):
+                    return False
+                raise
+        return True
 
     def files(self) -> dict[str, Stamp]:
         """Size and version of each file below, by relative name; a lone file's name is empty."""

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
+from queue import Empty, SimpleQueue
 from typing import Any, Self
 
 from nos_dask.errors import ClusterError, NosError
@@ -62,6 +63,14 @@ class Cluster:
         self.raise_if_lost(failure)
         raise failure
 
+    def as_completed(self, futures: Collection[Future]) -> Iterator[Future]:
+        """The futures of the client's executor, which alone would wait for workers for ever."""
+        done = SimpleQueue[Future]()
+        for future in futures:
+            future.add_done_callback(done.put)
+        for _ in futures:
+            yield self._patiently(done.get)
+
     def raise_if_lost(self, failure: BaseException) -> None:
         """Raise `LostWork` if a task ended in `failure` through no fault of its own."""
         from distributed import KilledWorker
@@ -94,11 +103,15 @@ class Cluster:
             raise lost from None
 
     def _wait_for(self, future: Any) -> BaseException | None:
-        """What the task raised, if anything. It may take any time while there are workers."""
+        """What the task raised, if anything."""
+        return self._patiently(future.exception)
+
+    def _patiently(self, wait: Callable[..., Any]) -> Any:
+        """What `wait` returns. It may take any time while there are workers."""
         last_seen = time.monotonic()
         while True:
-            with suppress(TimeoutError):  # only the wait's: the task's is returned, not raised
-                return future.exception(timeout=1)
+            with suppress(TimeoutError, Empty):  # only the wait's: a task's is returned, not raised
+                return wait(timeout=1)
             if self.threads():
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > self.timeout:

@@ -109,9 +109,8 @@ def _checksum(folder: Location, name: str) -> str:
 
 def check_files(folder: Location, *, everything: bool) -> None:
     """Raise unless the files match their checksums. Probabilities count only in `everything`."""
-    with reading(str(folder)):
-        if not folder.fs.exists(folder.path(CHECKSUMS)):
-            raise RecordError(f"{folder} is not a run record: it has no {CHECKSUMS}")
+    if not folder.holds(CHECKSUMS):
+        raise RecordError(f"{folder} is not a run record: it has no {CHECKSUMS}")
     lines = read_file(folder, CHECKSUMS).decode(errors="replace").splitlines()
     sums = {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
     present = folder.files().keys()
@@ -133,7 +132,7 @@ class Recorded:
 
         from nos_dask.data.sources.zarr.table import store_at
 
-        if not self.folder.fs.exists(self.folder.path(_PROBABILITIES)):
+        if not self.folder.holds(_PROBABILITIES):
             raise RecordError(f"{self.folder} was saved without its probabilities")
         return da.from_zarr(store_at(self.folder / _PROBABILITIES))
 

@@ -4,7 +4,7 @@ import json
 import multiprocessing
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -86,16 +86,17 @@ def cases_of(study: Study) -> dict[str, list[Case]]:
 
 
 @contextmanager
-def _workers(execution: Execution) -> Iterator[Executor]:
+def _workers(execution: Execution) -> Iterator[tuple[Executor, Callable]]:
+    """Where to submit work, and how to wait for it."""
     with Engine(execution) as engine:
-        if engine.client:
-            yield engine.client.get_executor(pure=False)
+        if cluster := engine.cluster:
+            yield cluster.client.get_executor(pure=False), cluster.as_completed
             return
     # Processes, since small fits spend much of their time holding the GIL.
     count = execution.threads or dask.system.CPU_COUNT
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
     try:
-        yield pool
+        yield pool, as_completed
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -112,12 +113,12 @@ def run_study(study: Study, execution: Execution) -> dict[Path, pd.DataFrame]:
     for own, case in {home(case): case for cases in named.values() for case in cases}.items():
         for seed in (seed for seed in seeds if not (own / f"{seed}.json").exists()):
             lacking[seed, case.q][own / f"{seed}.json"] = case
-    with _workers(execution) as pool:
+    with _workers(execution) as (pool, finished):
         futures = {
             pool.submit(replicate, list(cases.values()), seed): cases
             for (seed, _), cases in sorted(lacking.items())
         }
-        for done, future in enumerate(as_completed(futures), 1):
+        for done, future in enumerate(finished(futures), 1):
             for path, rows in zip(futures[future], future.result()):
                 with writing(str(path)):
                     path.parent.mkdir(parents=True, exist_ok=True)

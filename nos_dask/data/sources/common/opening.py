@@ -2,6 +2,8 @@
 
 import io
 import lzma
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -56,11 +58,15 @@ def unpacked(location: Location, name: str) -> Iterator[Any]:
     label = location.label(name)  # which has no query string, unlike a signed URL
     packing = endings(label)[1]
     # One plain request: not every web server can send a range of bytes.
-    streamed = is_http(location.url) and packing != "zip"
+    streamed = is_http(location.url)
     with reading(label), ExitStack() as stack:
         settings = {"block_size": 0} if streamed else {}
         file = stack.enter_context(location.fs.open(location.path(name), **settings))
         if packing == "zip":
+            if streamed:  # its index is at its end
+                download = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, download)
+                file = download
             file = _only_table(stack.enter_context(zipfile.ZipFile(file)), label)
         elif packing in ARROW_CODECS:
             file = pa.CompressedInputStream(file, ARROW_CODECS[packing])

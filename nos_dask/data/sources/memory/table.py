@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,10 +68,24 @@ class LazyTable:
         self.frame = frame
 
     def schema(self) -> pa.Schema:
-        return pa.schema((name, pa.null()) for name in self.frame.collect_schema().names())
+        with _querying():
+            return pa.schema((name, pa.null()) for name in self.frame.collect_schema().names())
 
     def collect(self, names: list[str]) -> "MemoryTable":
-        return MemoryTable(self.frame.select(names).collect())
+        with _querying():
+            collected = self.frame.select(names).collect()
+        return MemoryTable(collected)
+
+
+@contextmanager
+def _querying() -> Iterator[None]:
+    from polars.exceptions import PolarsError
+
+    try:
+        yield
+    except (PolarsError, OSError) as failure:
+        cause = str(failure).partition("\n")[0]  # the query's plan follows
+        raise DataError(f"the LazyFrame's query failed: {cause}") from failure
 
 
 class MemoryTable:

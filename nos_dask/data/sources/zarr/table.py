@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +85,12 @@ def _column_runs(wanted: dict[str, Any], width: int) -> Iterator[tuple[int, int,
         yield first, last, {n: j - first for n, j in wanted.items() if first <= j < last}
 
 
+def _arrays_of(group: Any) -> dict[str, Any]:
+    with warnings.catch_warnings():  # of other files, such as the one that claims a bucket's name
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
+        return dict(sorted(group.arrays()))
+
+
 def _along_rows(arrays: dict[str, Any]) -> dict[str, Any]:
     """Without scalars, and without the coordinates by which xarray labels a matrix's columns."""
     across = {name for array in arrays.values() for name in dimensions(array)[1:]}
@@ -99,7 +106,7 @@ class ZarrTable(StoredTable):
                 root: Any = zarr.open(store_at(location), mode="r", use_consolidated=False)
                 self.attributes = dict(root.attrs)
                 self._refuse_lost_metadata()
-                arrays = {"": root} if isinstance(root, zarr.Array) else dict(sorted(root.arrays()))
+                arrays = {"": root} if isinstance(root, zarr.Array) else _arrays_of(root)
             except (ValueError, KeyError) as failure:
                 if re.search(r"(?i)codec|data type", str(failure)):
                     raise unsupported(str(location), failure) from None
