@@ -3,13 +3,16 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import servers
+from reading import frame, read, save
 from support import ROOT
 
-from nos_dask import spec
+from nos_dask import registry, spec
 from nos_dask.data.catalog import read_catalog
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +45,9 @@ def run(examples):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples_of(page.read_text())], ids=lambda page: page.name
 )
-def test_examples(page):
+def test_examples(page, request):
+    if "from prefect import" in page.read_text():  # the other pages must do without a server
+        request.getfixturevalue("on_server")
     run(examples_of(page.read_text()))
 
 
@@ -86,6 +91,19 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_a_source_takes_one_file_and_one_line(monkeypatch):
+    text = (ROOT / "CONTRIBUTING.md").read_text()
+    (code,) = (code for _, code in blocks_of(text) if "class OrcTable" in code)
+    exec(code, vars(module := ModuleType("nos_dask.data.sources.orc")))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    line = re.search(r"Its line is `(.*)`", text)[1]
+    monkeypatch.setattr(registry, "SOURCES", registry.SOURCES | eval(f"{{{line}}}", vars(registry)))
+    table = frame(x=["a", "b"])
+    save(table, "t/key=1/part.orc")
+    assert read("t/key=1/part.orc") == table.to_dict("list")
+    assert read("t") == table.assign(key=1).to_dict("list")
 
 
 def test_every_option_is_documented():
