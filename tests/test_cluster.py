@@ -11,6 +11,7 @@ import httpx
 import pytest
 import servers
 import yaml
+from deltalake import write_deltalake
 from distributed import Client, WorkerPlugin
 from prefect.blocks.system import Secret
 from support import (
@@ -82,6 +83,20 @@ def test_two_workers_on_s3_give_the_local_result(
         loaded = client.run(lambda: {"prefect", "xgboost"} & set(__import__("sys").modules))
         assert all(names == {"xgboost"} for names in loaded.values())
     assert_same(defaults, nos.fit(FRAME, **ROLES, seed=1))
+
+
+def test_a_delta_table_on_s3_is_cached_by_its_version(s3, expected, on_server, batches_read):
+    def run():
+        fsspec.filesystem("s3").put("delta/", "bucket/delta", recursive=True)
+        return cli_json("run", "s3://bucket/delta", *flags(QUICK))
+
+    write_deltalake("delta", FRAME)
+    assert_matches(run(), expected)
+    batches_read.clear()
+    assert_matches(run(), expected)
+    assert not batches_read
+    write_deltalake("delta", FRAME[:1_000], mode="append")
+    assert run()["n"] == len(FRAME) + 1_000
 
 
 def test_a_worker_killed_in_mid_pass(scheduler, workers, expected, monkeypatch):

@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -34,14 +34,16 @@ _KNOWN_FEATURES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot(Listing):
-    schema: pa.Schema
-    partitions: pa.Table  # a row for each file
+    """The version stands for these two in a comparison."""
+
+    schema: pa.Schema = field(compare=False)
+    partitions: pa.Table = field(compare=False)  # a row for each file
 
 
 class DeltaTable(ParquetTable):
     def __init__(self, location: Location, listing: Snapshot) -> None:
         super().__init__(location, listing)
-        self._logged = {field.name: plain_field(field) for field in listing.schema}
+        self._logged = {own.name: plain_field(own) for own in listing.schema}
         # A file that was written before a column was added has only gaps in it.
         self._keys: list[Implied] = [dict.fromkeys(self._logged) for _ in self.names]
         for name in listing.partitions.column_names:
@@ -88,9 +90,9 @@ class DeltaTable(ParquetTable):
                     f"{self.location.label(name)} spells the column {column!r} in another case"
                 )
             fields = (
-                self._logged[field.name] if pa.types.is_timestamp(field.type) else field
-                for field in file.schema
-                if field.name in self._logged
+                self._logged[own.name] if pa.types.is_timestamp(own.type) else own
+                for own in file.schema
+                if own.name in self._logged
             )
             yield replace(file, schema=pa.schema(fields))
 
