@@ -5,6 +5,8 @@ import os
 import pickle
 import sys
 import tempfile
+from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,17 +17,22 @@ import peers
 import pyarrow.parquet as pq
 import xgboost as xgb
 import zarr
+from distributed import Client, get_task_stream
 from harness import CORES, PAPER, ROLES, Bench, command, decode, in_a_new_process, timed
 from sklearn.ensemble import RandomForestRegressor
 
 import nos_dask as nos
-from nos_dask.api.analysis import prepare
+from nos_dask.data.streams import _reduce_chunk
 from nos_dask.learners.auto import DEPTHS
 from nos_dask.learners.choice import choose_learners
 from nos_dask.learners.predictors import Additive, Bank, Trees
-from nos_dask.learners.regression import fit_mean
 from nos_dask.learners.training import TrainingSet
-from nos_dask.pipeline.engine import Reader, one_blas_thread
+from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.scoring import Scorers
+from nos_dask.pipeline.stages import sample
+from nos_dask.pipeline.stages.probabilities import Probabilities, scored_rows
+from nos_dask.spec import Execution
+from nos_dask.stats.reducer import Abreast
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 import servers  # the tests' helpers for starting real servers
@@ -70,7 +77,7 @@ def prediction(bench: Bench) -> dict:
     data = TrainingSet(
         columns[:, train].copy(), np.zeros(200, int), np.ones(5_000), np.arange(5_000)
     )
-    ours = fit_mean(choose_learners("rf")["y"], data, d2[train].astype(float), 0, "d2")
+    ours = choose_learners("rf")["y"].fit_mean(data, d2[train].astype(float), 0, "d2")
     same = xgb.Booster(model_file=bytearray(ours.ensembles[0].xgboost_json))
     same.set_param("nthread", CORES)
     theirs = RandomForestRegressor(
@@ -107,6 +114,12 @@ def _decode_zarr(path: str, columns: list[str] | None) -> None:
         list(pool.map(lambda part: len(array.blocks[part]), parts))
 
 
+def _probabilities(path: str, **options) -> Probabilities:
+    """What a fit gave to its second read."""
+    origin = nos.fit(path, **ROLES, **options, seed=1).origin
+    return origin.sample.of(origin.plan)[0]
+
+
 def scoring_pass(bench: Bench) -> dict:
     """The second read. It skips controls that no nuisance uses, so there are two yardsticks."""
     found = {}
@@ -119,20 +132,15 @@ def scoring_pass(bench: Bench) -> dict:
     for (kind, (path, read)), (name, options) in itertools.product(
         stores.items(), learners.items()
     ):
-        stages = {}
-
-        def remember(stage, key, work, stages=stages):
-            stages[stage] = work
-            return work()
-
-        request = prepare(path, ROLES | options | {"seed": 1})
-        (result,) = request.run(remember)
-        needed = result.origin.scores.args[2].columns
-        jobs = {"pass": stages["sample"], "decode all": partial(read, path, None)}
-        with one_blas_thread():  # as inside a run
-            seconds = bench.seconds(
-                jobs | {"decode needed": partial(read, path, needed)}, warm=False
-            )
+        chances = _probabilities(path, **options)
+        needed = chances.table.roles.columns(Scorers([chances.scorer]).controls)
+        with Engine(Execution()) as engine:
+            jobs = {
+                "pass": partial(sample.draw_sample.work, engine, chances),
+                "decode all": partial(read, path, None),
+                "decode needed": partial(read, path, needed),
+            }
+            seconds = bench.seconds(jobs, warm=False)
         found[f"{kind}, {name}"] = seconds | {
             "columns needed": len(needed),
             "ratio to all": seconds["pass"] / seconds["decode all"],
@@ -225,11 +233,22 @@ def merges(bench: Bench) -> dict:
     """The second read's tasks at n = 1e7, and what one of them hands on to be merged."""
     found = {}
     for method in ("scan", "optimal"):
-        result = nos.fit(bench.table(10**7, 25), **ROLES, method=method, r0=10_000, seed=1)
-        location, layout, scorer, _ = result.origin.scores.args
-        (task,) = Reader(location, layout.schema, scorer).tasks(layout.blocks[:1])
-        found[method] = {"blocks": len(layout.blocks), "bytes": len(pickle.dumps(task.compute()))}
+        chances = _probabilities(bench.table(10**7, 25), method=method, r0=10_000)
+        rows = scored_rows(chances.table, [chances.scorer])
+        reducer = Abreast({method: sample._reducer([chances])})
+        part = _reduce_chunk(reducer, rows.to_delayed()[0].compute())
+        found[method] = {"blocks": rows.npartitions, "bytes": len(pickle.dumps(part))}
     return found
+
+
+def _busiest_share(address: str, job: Callable) -> float:
+    with Client(address, set_as_default=False) as client, get_task_stream(client) as tasks:
+        job()
+    busy = Counter()
+    for task in (task for task in tasks.data if "reduce" in str(task["key"])):
+        spans = (span for span in task["startstops"] if span["action"] == "compute")
+        busy[task["worker"]] += sum(span["stop"] - span["start"] for span in spans)
+    return max(busy.values()) / busy.total()
 
 
 def workers(bench: Bench) -> dict:
@@ -240,7 +259,9 @@ def workers(bench: Bench) -> dict:
             one = bench.seconds(job)["fit"]
             with servers.dask_worker(address, Path(folder, "2")):
                 two = bench.seconds(job)["fit"]
-    return {"n = 1e7, 30 columns": {"one worker": one, "two workers": two, "ratio": one / two}}
+                share = _busiest_share(address, job["fit"])
+    seconds = {"one worker": one, "two workers": two, "ratio": one / two}
+    return {"n = 1e7, 30 columns": seconds | {"busier one's share of the reads": share}}
 
 
 def small_files(bench: Bench) -> dict:
@@ -251,9 +272,8 @@ def small_files(bench: Bench) -> dict:
         for i in range(10_000):
             pq.write_table(table.slice(100 * i, 100), path / f"{i}.parquet")
     stages = nos.fit(path, **ROLES, **PAPER, seed=1).provenance["seconds"]
-    listing = timed(partial(prepare, path, ROLES))[0]
     reading = stages["draw pilot"] + stages["sample"]
-    seconds = {"listing and footers": listing + stages["load"], "both reads": reading}
+    seconds = {"listing and footers": stages["load"], "both reads": reading}
     return {"10,000 files": seconds | {"one decode": timed(partial(decode, str(path)))[0]}}
 
 
