@@ -1,5 +1,5 @@
 # Named data sets. docs/catalog.md describes every key.
-version: 1
+version: 2
 datasets:
   demo:
     description: The paper's design (b). Each of the four true effects is 1.

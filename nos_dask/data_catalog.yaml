@@ -1,5 +1,5 @@
 # The built-in entries, which every catalog extends.
-version: 1
+version: 2
 datasets:
   demo:
     description: The paper's design (b). Each of the four true effects is 1.

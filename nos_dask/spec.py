@@ -88,7 +88,10 @@ class Analysis(Options):
     where: str | None = Field(
         default=None, description="Row filter, such as: year >= 2020 and a == 'b'."
     )
-    cluster: Names = Field(default=(), description="Columns whose combined value names a cluster.")
+    cluster: Names = Field(
+        default=(),
+        description="Cluster column, or two for two-way clusters; a:b is a combined value.",
+    )
     weights: str | None = Field(default=None, description="Column of row weights.")
     by: str | None = Field(
         default=None, description="Column whose groups each get their own effect."
@@ -162,6 +165,11 @@ class Analysis(Options):
     def _agree(self) -> Self:
         limits.require_at_most(len(self.d), limits.TREATMENTS, "treatments")
         limits.require_at_most(len(self.z), limits.INSTRUMENTS, "instruments")
+        if len(self.cluster) > 2:
+            raise OptionError(
+                f"cluster takes one column, or two for two-way clusters, not {len(self.cluster)}: "
+                f"for their combined value write a:b, as in {':'.join(self.cluster)!r}"
+            )
         name, method = self.method, METHODS[self.method or "optimal"]
         if not method.draws and self.shapes_the_draw:
             option = self.shapes_the_draw[0]

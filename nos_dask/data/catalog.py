@@ -11,10 +11,12 @@ import yaml
 from pydantic import Field
 
 from nos_dask import limits, registry
+from nos_dask.data.combinations import as_one
 from nos_dask.errors import OptionError, suggest
 from nos_dask.spec import Analysis, Options, Simulation, parse
 
 FILE_NAME = "data_catalog.yaml"
+VERSION = 2
 ROLE_KEYS = ("y", "d", "x", "z", "categorical", "cluster", "weights", "by")
 Secrets = Callable[[str], str]
 if TYPE_CHECKING:
@@ -61,14 +63,12 @@ def _read(path: Path) -> dict[str, Entry]:
         raise OptionError(f"{path} must map 'datasets' to named entries")
     for key in content.keys() - {"version", "datasets"}:
         raise OptionError(f"{path}: unknown key {key!r}; entries go under 'datasets'")
-    if content.get("version", 1) != 1:
-        raise OptionError(
-            f"{path} has version {content['version']!r}; this release reads version 1"
-        )
+    if (version := content.get("version", 1)) not in range(1, VERSION + 1):
+        raise OptionError(f"{path} has version {version!r}; this release reads up to {VERSION}")
     entries = {}
     for name, values in (content.get("datasets") or {}).items():
         try:
-            entries[str(name)] = _entry(values, path.absolute().parent)
+            entries[str(name)] = _entry(values, path.absolute().parent, version)
         except OptionError as failure:
             raise OptionError(f"{path}, entry {name!r}: {failure}") from None
     return entries
@@ -90,12 +90,21 @@ def _expanded_size(node: Any, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-def _entry(values: Any, folder: Path) -> Entry:
+def _from_version_1(options: dict[str, Any]) -> dict[str, Any]:
+    """Several cluster columns meant their combined value."""
+    cluster = options.get("cluster")
+    return options | {"cluster": as_one(cluster)} if isinstance(cluster, list) else options
+
+
+def _entry(values: Any, folder: Path, version: int) -> Entry:
     if not isinstance(values, dict):
         raise OptionError("it must be a mapping with a 'location'")
     if not isinstance(values.get("storage_options") or {}, dict):
         raise OptionError("'storage_options' must be a mapping")
     entry = parse(Entry, values)
+    if version == 1:
+        older = {"columns": entry.columns, "options": entry.options}
+        entry = entry.model_copy(update={key: _from_version_1(own) for key, own in older.items()})
     if (entry.location is None) == (entry.simulate is None):
         raise OptionError("give either 'location' or 'simulate'")
     if entry.simulate is not None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from nos_dask.data.roles import CATEGORICAL_ADVICE, Roles
 from nos_dask.data.types import family, nan_as_null, numbers
 from nos_dask.errors import DataError, IdentificationError, listed
 from nos_dask.stats import extremes
+from nos_dask.stats.clusters import combined_keys
 from nos_dask.stats.randomness import scramble
 
 _LARGEST_FEATURE = 1e18  # its square still fits float32
@@ -30,7 +32,8 @@ class Encoded:
     targets: np.ndarray
     weight: np.ndarray | None
     group: np.ndarray | None
-    cluster: np.ndarray | None
+    cluster: np.ndarray | None = None  # keys of the first dimension, which the folds follow
+    second_cluster: np.ndarray | None = None
     frame: pd.DataFrame | None = None  # controls, then treatments, for the user's own estimator
 
     def __len__(self) -> int:
@@ -39,6 +42,10 @@ class Encoded:
     @property
     def row_weight(self) -> np.ndarray:
         return np.ones(len(self)) if self.weight is None else self.weight
+
+    @property
+    def cluster_ways(self) -> list[np.ndarray]:
+        return [keys for keys in (self.cluster, self.second_cluster) if keys is not None]
 
     def take(self, positions: np.ndarray) -> Self:
         arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
@@ -174,20 +181,19 @@ class Encoder:
                 raise DataError(
                     f"in this model the {roles.labels[0]} must be 0 or 1, but holds {value:g}"
                 )
-        weight = group = cluster = None
+        weight = group = None
         if roles.weights:
             weight = numbers(column(roles.weights)).astype(float) / self.weight_scale
         if roles.by:
             group = pc.index_in(nan_as_null(column(roles.by)), self.groups).to_numpy()
-        for name in roles.cluster:
-            key = _hashed(column(name))
-            cluster = key if cluster is None else scramble(cluster * np.uint64(31) + key)
+        ways = [reduce(combined_keys, map(_hashed, map(column, way))) for way in roles.cluster_ways]
+        first, second, *_ = *ways, None, None
         frame = None
         # An estimator whose target was constant is never fitted, and then its columns go unread.
         if self.with_frame and len(used) == len(self.controls):
             columns = {c.name: self._as_it_came(c, column(c.name)) for c in self.controls}
             frame = pd.DataFrame(columns | dict(zip(roles.d, targets[1:])), copy=False)
-        data = Encoded(rows, features, targets, weight, group, cluster, frame)
+        data = Encoded(rows, features, targets, weight, group, first, second, frame)
         return data.take(np.flatnonzero(inside)) if set_aside else data, +set_aside
 
     def _as_it_came(self, control: Control, column: pa.ChunkedArray) -> pd.Series:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 
 from nos_dask import limits
+from nos_dask.data.combinations import parts_of
 from nos_dask.data.filters import Filter
 from nos_dask.data.levels import Levels
 from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, family, note
@@ -24,7 +25,7 @@ class Roles:
     z: tuple[str, ...]
     x: tuple[str, ...]
     categorical: tuple[str, ...]  # declared so, by the user or by the data's writer
-    cluster: tuple[str, ...]
+    cluster_ways: tuple[tuple[str, ...], ...]  # for each dimension, the columns that it combines
     weights: str | None
     by: str | None
     binary_outcome: bool
@@ -44,6 +45,14 @@ class Roles:
         return tuple(f"{kind} {name!r}" for kind, name in zip(kinds, self.targets))
 
     @property
+    def cluster(self) -> tuple[str, ...]:
+        return _columns_of(self.cluster_ways)
+
+    @property
+    def cluster_names(self) -> list[str]:
+        return [":".join(way) for way in self.cluster_ways]
+
+    @property
     def required(self) -> list[str]:
         """A row that lacks one of these is dropped."""
         weights = [self.weights] if self.weights else []
@@ -61,14 +70,29 @@ class Roles:
         return list(dict.fromkeys([*self.required, *by, *filtered, *x]))
 
 
+def _columns_of(ways: tuple[tuple[str, ...], ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for way in ways for name in way))
+
+
+def _cluster_ways(given: tuple[str, ...], known: Counter[str]) -> tuple[tuple[str, ...], ...]:
+    ways = tuple(parts_of(text, known) for text in given)
+    for way in ways:
+        for name in (name for name in way if way.count(name) > 1):
+            raise OptionError(f"column {name!r} is given twice in cluster")
+    if len(set(map(frozenset, ways))) < len(ways):
+        raise OptionError(f"{given[0]!r} is given twice in cluster")
+    return ways
+
+
 def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
     names, known = schema.names, Counter(schema.names)
+    cluster_ways = _cluster_ways(spec.cluster, known)
     named = {
         "y": (spec.y,),
         "d": spec.d,
         "z": spec.z,
         "weights": (spec.weights,) if spec.weights else (),
-        "cluster": spec.cluster,
+        "cluster": _columns_of(cluster_ways),
         "by": (spec.by,) if spec.by else (),
     }
     for role, columns in named.items():
@@ -104,7 +128,7 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         spec.z,
         tuple(x),
         tuple(name for name in x if name in declared),
-        spec.cluster,
+        cluster_ways,
         spec.weights,
         spec.by,
         model_named(spec.kind).binary_outcome,

@@ -51,7 +51,8 @@ class CrossFits:
     def residuals(self, fit: CrossFit, data: Encoded) -> Residuals:
         fitted = _predict(fit, self.partition, data)
         rows = self.model.residuals(data.targets, fitted, len(self.encoder.roles.d))
-        return replace(rows, weight=data.weight, group=data.group, cluster=data.cluster)
+        rows = replace(rows, cluster=data.cluster, second_cluster=data.second_cluster)
+        return replace(rows, weight=data.weight, group=data.group)
 
 
 def _predict(fit: CrossFit, partition: Partition, data: Encoded) -> np.ndarray:

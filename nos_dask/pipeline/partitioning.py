@@ -71,8 +71,9 @@ def _folds_can_follow_clusters(
         return False, Notes()
     seed, folds = learning.request.seed, learning.folds
     roles = encoder.roles
-    if data.cluster.min() == data.cluster.max():
-        raise IdentificationError(f"cluster {listed(roles.cluster)} has a single value")
+    for name, keys in zip(roles.cluster_names, data.cluster_ways):
+        if keys.min() == keys.max():
+            raise IdentificationError(f"cluster {name!r} has a single value")
     by_cluster, by_row = (fold_of(seed, 0, units, folds) for units in (data.cluster, data.rows))
 
     def hidden(codes: np.ndarray, fold: np.ndarray) -> float:
@@ -80,7 +81,8 @@ def _folds_can_follow_clusters(
         counts = counts.reshape(-1, folds)
         return counts[np.count_nonzero(counts, axis=1) == 1].sum() / len(codes)
 
-    nested = list(roles.cluster) if set(roles.cluster) <= set(roles.x) else []
+    first = roles.cluster_ways[0]
+    nested = list(first) if set(first) <= set(roles.x) else []
     for j in np.flatnonzero(encoder.levels):
         codes = data.features[j].astype(np.intp)
         if hidden(codes, by_cluster) > hidden(codes, by_row) + 0.02:

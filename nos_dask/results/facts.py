@@ -19,7 +19,9 @@ class Facts:
     r: int | None
     by: str | None
     groups: list[Any]
+    clustered_by: list[str]  # each dimension
     clusters: list[int]  # overall, then in each group
+    second_clusters: list[int]  # the same, for the second of two dimensions
     clusters_pooled: bool
     clusters_qualifier: str  # "about" or "over", where the count is not exact
     coded_as_one: dict[str, Any]
@@ -27,3 +29,8 @@ class Facts:
     remarks: list[str]
     warnings: list[str]
     first_stage_f: list[float] = field(default_factory=list)
+
+    @property
+    def cluster_counts(self) -> list[int]:
+        """Overall, for each dimension."""
+        return self.clusters[:1] + self.second_clusters[:1]

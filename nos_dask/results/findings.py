@@ -78,7 +78,7 @@ class Findings(Effects):
         """For each effect, the number of equal clusters that would tell as much about it."""
         if (effective := self._estimate.effective_clusters) is None:
             return None
-        counted = np.minimum(effective, self.facts.clusters[0])
+        counted = np.minimum(effective, min(self.facts.cluster_counts))
         return pd.Series(counted, self._index, name="effective clusters")
 
     @property

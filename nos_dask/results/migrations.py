@@ -5,21 +5,28 @@ from typing import Any
 
 import numpy as np
 
+from nos_dask.data.combinations import as_one
+
 Content = dict[str, Any]
 
 
 def _to_format_2(content: Content) -> None:
-    """Format 1 had the plain cluster variance, and counted pools in place of their clusters."""
+    """Format 1 had the plain one-way cluster variance, and counted pools in place of clusters."""
     facts, evidence = content["facts"], content["evidence"]
+    options = content["provenance"]["options"]
+    facts["clustered_by"] = [":".join(options["cluster"])] if options["cluster"] else []
+    facts["second_clusters"], options["cluster"] = [], as_one(options["cluster"])
     facts["clusters_qualifier"] = "over" if facts["clusters_pooled"] else ""
     measured = {key: evidence[key] for key in ("gap", "training_rows", "reduction", "multiple")}
     evidence["allowance"] = (
         measured | {"reduced": evidence["reduced"]} if evidence["reduced"] else None
     )
     evidence["left_out"] = evidence["pilot"]
-    for cells in (*evidence["passes"], evidence["left_out"]):
-        for cell in (cell for cell in cells if cell["clusters"]):
-            cell["clusters"]["jackknife"] = False
+    for cells in (*evidence["passes"], evidence["left_out"], evidence["reduced"] or []):
+        for cell in cells:
+            cell |= {"second_clusters": None, "intersections": None}
+            if cell["clusters"]:
+                cell["clusters"]["jackknife"] = False
     for name, estimate in content["estimates"].items():
         if isinstance(estimate, dict):
             counts = facts["clusters"] if name == "by_group" else facts["clusters"][:1]

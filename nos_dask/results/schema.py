@@ -84,13 +84,20 @@ ESTIMATE = entry(
 )
 ESTIMATES = entry(Estimates, "", overall=ESTIMATE, by_group=ESTIMATE, scan=ESTIMATE)
 CLUSTERS = entry(ClusterSums, "keys sums pooled jackknife")
-CELLS = many(entry(Moments, "centre k w_is_slope rows sums gram curvature", clusters=CLUSTERS))
+MOMENTS = entry(
+    Moments,
+    "centre k w_is_slope rows sums gram curvature",
+    clusters=CLUSTERS,
+    second_clusters=CLUSTERS,
+    intersections=CLUSTERS,
+)
+CELLS = many(MOMENTS)
 ALLOWANCE = entry(Allowance, "gap training_rows reduction multiple", reduced=CELLS)
 FACTS = entry(
     Facts,
     "model method outcome treatments controls seed rows n dropped training_rows r by groups "
-    "clusters clusters_pooled clusters_qualifier coded_as_one nuisances first_stage_f remarks "
-    "warnings",
+    "clustered_by clusters second_clusters clusters_pooled clusters_qualifier coded_as_one "
+    "nuisances first_stage_f remarks warnings",
 )
 
 

@@ -14,7 +14,10 @@ def headline(result: Findings) -> tuple[str, str]:
     sizes.append(f"r0 = {result.r0:,}" if result.r0 else f"trained on {facts.training_rows:,} rows")
     sizes += [f"r = {facts.r:,}"] if facts.r else []
     if facts.clusters:
-        count = f"{facts.clusters_qualifier} {facts.clusters[0]:,} clusters".lstrip()
+        count = " by ".join(f"{own:,}" for own in facts.cluster_counts)
+        count = f"{facts.clusters_qualifier} {count} clusters".lstrip()
+        if facts.second_clusters:
+            count += f" of {' and '.join(map(show, facts.clustered_by))}"
         if (effective := result.effective_clusters) is not None:
             count += f" ({effective.min():,.{1 if effective.min() < 10 else 0}f} effective)"
         sizes.append(count)

@@ -1,5 +1,6 @@
 """Sums by cluster and the number of clusters, in memory that does not grow with that number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,11 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from nos_dask.stats.covariance import Covariance
+from nos_dask.stats.randomness import scramble
 
 # Beyond this many clusters they are pooled at random into this many. Sums of independent
 # clusters are independent, so the variance stays unbiased, and keeps ample degrees of freedom.
+# Two-way clusters are not independent, but two of them share a pool too rarely for that to show.
 EXACT_CLUSTERS = 2**14
 COUNTED_CLUSTERS = 2**22
+
+
+def combined_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A key for each pair of keys, as uniform as they are."""
+    return scramble(first * np.uint64(31) + second)
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class ClusterSums:
         return self.of(keys, sums, self.pooled or other.pooled)
 
 
-def joint_covariance(parts: list[ClusterSums], errors: list[np.ndarray]) -> Covariance:
+def joint_covariance(parts: Sequence[ClusterSums], errors: list[np.ndarray]) -> Covariance:
     """From the error that each cluster causes in each cell. Clusters may span the cells."""
     pooled = any(part.pooled for part in parts)
     keys = [part.keys % np.uint64(EXACT_CLUSTERS) if pooled else part.keys for part in parts]

@@ -1,5 +1,6 @@
 """From what the pass gathered to estimates and the three parts of their covariance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from nos_dask.errors import ConvergenceError
-from nos_dask.stats import jackknife
+from nos_dask.stats import jackknife, twoway
 from nos_dask.stats.allowance import Allowance
-from nos_dask.stats.clusters import joint_covariance
+from nos_dask.stats.clusters import ClusterSums, joint_covariance
 from nos_dask.stats.covariance import Covariance
 from nos_dask.stats.draws import Sample
 from nos_dask.stats.moments import Moments, add_cells, cells_of, independent_covariance
@@ -127,17 +128,29 @@ def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
 
 
 def _data_covariance(cells: list[Moments], solutions: list[Solution]) -> Covariance:
-    parts = [cell.clusters for cell in cells if cell.clusters is not None]
-    if not parts:
+    if cells[0].clusters is None:
         return independent_covariance(cells, [solution.influence for solution in solutions])
-    return joint_covariance(parts, list(map(jackknife.cluster_errors, cells, parts, solutions)))
+    clusterings = list(zip(*(cell.clusterings for cell in cells)))
+    errors = [list(map(jackknife.cluster_errors, cells, own, solutions)) for own in clusterings]
+    ways = list(map(joint_covariance, clusterings, errors))
+    if len(ways) == 1:
+        return ways[0]
+    return twoway.across_cells(ways, list(map(twoway.of_errors, zip(*errors))))
 
 
 def _cluster_freedom(cells: list[Moments], solutions: list[Solution]) -> tuple[Any, Any]:
-    """Each coefficient's degrees of freedom and effective number of clusters."""
-    parts = [cell.clusters for cell in cells if cell.clusters is not None]
-    if not parts:
-        return None, None
+    """Each coefficient's degrees of freedom and effective clusters, in its poorer dimension."""
+    ways = zip(*(cell.cluster_ways for cell in cells))
+    found = [_one_way_freedom(cells, parts, solutions) for parts in ways]
+    if len(found) < 2:
+        return found[0] if found else (None, None)
+    dof, effective = np.min(found, axis=0)
+    return dof, effective
+
+
+def _one_way_freedom(
+    cells: list[Moments], parts: Sequence[ClusterSums], solutions: list[Solution]
+) -> tuple[Any, Any]:
     if not parts[0].jackknife:
         return np.full(len(cells) * cells[0].p, min(len(part.keys) for part in parts) - 1.0), None
     shares = list(map(jackknife.leverage, cells, parts, solutions))
@@ -154,7 +167,7 @@ def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
     rows_by_cell = cells_of(sample.residuals.group, len(everything) - 1)[cells]
     thetas, influences, draw_parts, data_parts = [], [], [], []
     for rows, cell in zip(rows_by_cell, everything[cells]):
-        residuals, a = replace(sample.residuals.take(rows), cluster=None), sample.a[rows]
+        residuals, a = sample.residuals.take(rows).unclustered(), sample.a[rows]
         theta = solve_rows(residuals, cell.centre, a)
         draw_parts.append(Moments.of(residuals, theta, a, sample.b_sampling[rows]))
         data_parts.append(Moments.of(residuals, theta, a, a))

@@ -1,7 +1,5 @@
 """Diagnostics for instruments: strength, over-identification and Anderson-Rubin sets."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.optimize import brentq
 
@@ -19,7 +17,7 @@ def first_stage_f(evidence: Evidence) -> np.ndarray:
     cells, sample = evidence.every_row(), evidence.sample
     if sample is None:
         return np.array([_effective_f([cell]) for cell in cells])
-    drawn = replace(sample.residuals, cluster=None)
+    drawn = sample.residuals.unclustered()
     draws = [
         Moments.of(drawn.take(rows), cell.centre, sample.a[rows], sample.b_sampling[rows])
         for rows, cell in zip(cells_of(drawn.group, len(cells) - 1), cells)

@@ -16,7 +16,7 @@ _CLUSTERS_AT_ONCE = 1_024
 def cluster_errors(moments: Moments, clusters: ClusterSums, solution: Solution) -> np.ndarray:
     """How far each cluster moves the estimate: theta minus the theta without that cluster."""
     if not clusters.jackknife:
-        return solution.influence @ clusters.sums * moments.cluster_inflation()
+        return solution.influence @ clusters.sums * moments.cluster_inflation(clusters)
     p, k, table = moments.p, moments.k, moments.times_w
     # In these coordinates the matrices to invert are near the identity, whatever the units.
     root, jacobian = np.linalg.cholesky(table[-k:]), table[1 : 1 + p].T

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nos_dask.stats import twoway
 from nos_dask.stats.clusters import ClusterSums
 from nos_dask.stats.covariance import Covariance
 from nos_dask.stats.residuals import Residuals
@@ -45,7 +46,9 @@ class Moments:
     sums: np.ndarray
     gram: np.ndarray | None
     curvature: np.ndarray | None
-    clusters: ClusterSums | None
+    clusters: ClusterSums | None = None
+    second_clusters: ClusterSums | None = None
+    intersections: ClusterSums | None = None
 
     @classmethod
     def of(
@@ -74,23 +77,32 @@ class Moments:
         sums[index[upper]] = ((c if a is None else c * a) @ c.T)[upper]
         curvature = residuals.curvature(slope, a)
 
-        gram, clusters = np.zeros((size, size)), None
+        gram, clusterings = np.zeros((size, size)), residuals.clusterings if meat else []
+        clusters: list[Any] = [None] * len(clusterings)
         step = max(_PRODUCTS_AT_ONCE // size, 1024) * (1 if residuals.cluster is None else 8)
         for start in range(0, max(len(residuals), 1) if meat else 0, step):
             rows = slice(start, start + step)
             products = _products(c[:, rows], index, k)
-            if residuals.cluster is not None:
+            if clusterings:
                 values = products if a is None else products * a[rows]
-                clusters = add_optional(clusters, ClusterSums.of(residuals.cluster[rows], values))
+                found = (ClusterSums.of(keys[rows], values) for keys in clusterings)
+                clusters = list(map(add_optional, clusters, found))
             if b is not None:
                 products *= np.sqrt(b[rows])
             gram += products @ products.T
-        return cls(
-            centre, k, w_is_slope, len(residuals), sums, gram if meat else None, curvature, clusters
-        )
+        kept = gram if meat else None
+        return cls(centre, k, w_is_slope, len(residuals), sums, kept, curvature, *clusters)
 
     def __add__(self, other: Self) -> Self:
-        names = ("rows", "sums", "gram", "curvature", "clusters")
+        names = (
+            "rows",
+            "sums",
+            "gram",
+            "curvature",
+            "clusters",
+            "second_clusters",
+            "intersections",
+        )
         return replace(
             self, **{n: add_optional(getattr(self, n), getattr(other, n)) for n in names}
         )
@@ -102,6 +114,15 @@ class Moments:
     @property
     def index(self) -> np.ndarray:
         return product_index(self.p, self.k, self.w_is_slope)
+
+    @property
+    def cluster_ways(self) -> list[ClusterSums]:
+        return [own for own in (self.clusters, self.second_clusters) if own is not None]
+
+    @property
+    def clusterings(self) -> list[ClusterSums]:
+        """In the order of `Residuals.clusterings`."""
+        return self.cluster_ways + ([self.intersections] if self.intersections else [])
 
     @property
     def times_w(self) -> np.ndarray:
@@ -125,21 +146,21 @@ class Moments:
         weights[np.arange(self.k), self.index[:, -self.k :]] = combination[:, None]
         return weights
 
-    def cluster_inflation(self) -> np.ndarray | float:
+    def cluster_inflation(self, clusters: ClusterSums) -> np.ndarray | float:
         """A cluster's residuals fall short by its leverage; this factor restores them."""
-        assert self.clusters is not None
-        if not self.clusters.jackknife:
-            count = len(self.clusters.keys)
+        if not clusters.jackknife:
+            count = len(clusters.keys)
             return float(np.sqrt(count / max(count - 1, 1)))
         places = self.index[-self.k :, -self.k :]
-        traces = np.tensordot(np.linalg.inv(self.sums[places]), self.clusters.sums[places])
+        traces = np.tensordot(np.linalg.inv(self.sums[places]), clusters.sums[places])
         return 1 / (1 - np.minimum(traces / self.k, MOST_LEVERAGE))
 
     def meat(self, weights: np.ndarray, *, clustered: bool = True) -> np.ndarray:
         """Covariance of the totals `weights @ products`."""
         if clustered and self.clusters is not None:
-            totals = weights @ self.clusters.sums * self.cluster_inflation()
-            return totals @ totals.T
+            return twoway.of_errors(
+                [weights @ own.sums * self.cluster_inflation(own) for own in self.clusterings]
+            )
         return weights @ np.asarray(self.gram) @ weights.T
 
 

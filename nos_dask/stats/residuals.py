@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from nos_dask.stats.clusters import combined_keys
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -20,6 +22,7 @@ class Residuals:
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
     cluster: np.ndarray | None = None
+    second_cluster: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -35,6 +38,17 @@ class Residuals:
     @property
     def left_of_targets(self) -> list[np.ndarray]:
         return [self.outcome, *self.v, *(() if self.instruments is None else self.instruments)]
+
+    @property
+    def clusterings(self) -> list[np.ndarray]:
+        """Keys of the clusters; if two-way, of each dimension and then of their intersection."""
+        first, second = self.cluster, self.second_cluster
+        if first is None:
+            return []
+        return [first] if second is None else [first, second, combined_keys(first, second)]
+
+    def unclustered(self) -> Self:
+        return replace(self, cluster=None, second_cluster=None)
 
     def take(self, rows: np.ndarray | slice) -> Self:
         if isinstance(rows, slice):

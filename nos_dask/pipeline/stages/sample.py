@@ -1,7 +1,7 @@
 """The second read: draw the sample, and sum every row's moments on the way."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -30,7 +30,7 @@ class Swept:
     evidence: Evidence
     total_importance: float
     quality: FitSums
-    clusters: list[ClusterCount]  # overall, then in each group
+    clusters: list[list[ClusterCount]]  # for each dimension: overall, then in each group
     set_aside: Counter[str]  # rows, by the control that was out of range
 
 
@@ -48,7 +48,7 @@ class DrawRows(Reducer):
         self.plan_key, self.draw = plan_key, draw
 
     def chunk(self, scored: ScoredRows) -> Candidates:
-        residuals = replace(scored.residuals[0], cluster=None)
+        residuals = scored.residuals[0].unclustered()
         return Candidates.of(self.draw, scored.rows, scored.importance[self.plan_key], residuals)
 
     def finalize(self, candidates: Candidates) -> tuple[Sample, float]:
@@ -68,9 +68,8 @@ def _quality(model: Model, means: np.ndarray, theta: np.ndarray, scored: ScoredR
     return model.fit_sums(scored.residuals[0], scored.targets, means, theta)
 
 
-def _clusters(groups: int, scored: ScoredRows) -> list[ClusterCount]:
-    if (keys := scored.data.cluster) is None:
-        return []
+def _clusters(way: int, groups: int, scored: ScoredRows) -> list[ClusterCount]:
+    keys = scored.data.cluster_ways[way]
     capacities = [COUNTED_CLUSTERS] + [COUNTED_CLUSTERS // max(groups, 1)] * groups
     cells = cells_of(scored.data.group, groups)
     return [ClusterCount.of(keys[rows], most) for rows, most in zip(cells, capacities)]
@@ -84,12 +83,13 @@ def _reducer(sharing: list[Probabilities]) -> Together:
     """Everything that plans with the same residuals take from the read."""
     fits, start = sharing[0].nuisances.fits, sharing[0].nuisances.start
     centres, repeats = start.centres, range(fits.partition.repeats)
+    ways = range(len(fits.encoder.roles.cluster_ways))
     draws = {own.plan.key: DrawRows(own.plan.key, own.draw) for own in sharing if own.draw}
     members: dict[str, Reducer] = {
         "draws": Together(draws),
         "passes": Together({i: ByCell(partial(_moments, i, centres)) for i in repeats}),
         "quality": Sum(partial(_quality, fits.model, start.target_means, centres[0])),
-        "clusters": ByCell(partial(_clusters, len(centres) - 1)),
+        "clusters": Together({i: ByCell(partial(_clusters, i, len(centres) - 1)) for i in ways}),
         "set aside": Sum(_set_aside),
     }
     if fits.reduced and sharing[0].scorer.with_reduced:
@@ -121,4 +121,5 @@ def _swept(own: Probabilities, found: dict[str, Any]) -> Swept:
         left_out = tally(start.residuals, start.centres)
     sample, total = found["draws"].get(own.plan.key, (None, float(passes[0][0].rows)))
     evidence = Evidence(passes, left_out, found.get("allowance"), sample)
-    return Swept(evidence, total, found["quality"], found["clusters"], found["set aside"])
+    clusters = list(found["clusters"].values())
+    return Swept(evidence, total, found["quality"], clusters, found["set aside"])

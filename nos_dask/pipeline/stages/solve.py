@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nos_dask.data.encoding import Encoder, plain_values
+from nos_dask.data.roles import Roles
 from nos_dask.errors import IdentificationError, OptionError, listed
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.notes import Notes
@@ -30,15 +31,14 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
     analysis, method, nuisances = plan.analysis, plan.sampling.method, probabilities.nuisances
     fits, encoder, census = nuisances.fits, nuisances.fits.encoder, nuisances.census
     groups = [] if encoder.groups is None else plain_values(encoder.groups)
-    _refuse_thin_groups(analysis.by, swept.evidence, groups)
+    _refuse_thin_groups(encoder.roles, swept.evidence, groups)
     evidence, estimates, on_method = _estimate(settled(swept.evidence), plan.sampling)
-    diagnosis, counts = (
-        plan.model.diagnose(evidence, analysis, groups),
-        list(map(int, swept.clusters)),
-    )
+    diagnosis = plan.model.diagnose(evidence, analysis, groups)
+    counts = [list(map(int, way)) for way in swept.clusters]
+    first_counts, second_counts, *_ = *counts, [], []
     notes = nuisances.notes + on_method + _on_clusters(counts, estimates)
     notes += Notes(warnings=tuple(diagnosis.warnings)) + _on_controls(swept, encoder)
-    sums, drew = evidence.every_row()[0].clusters, evidence.sample is not None
+    sums, drew = evidence.every_row()[0].clusterings, evidence.sample is not None
     learners = (own.chosen for own in fits.main[0].folds[0].predictors)
     quality = zip(
         encoder.roles.targets, learners, swept.quality.metrics, swept.quality.values().tolist()
@@ -57,9 +57,11 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
         r=probabilities.draw.r if probabilities.draw and drew else None,
         by=analysis.by,
         groups=groups,
-        clusters=counts,
-        clusters_pooled=bool(sums and sums.pooled),
-        clusters_qualifier="about" if counts and not swept.clusters[0].is_exact else "",
+        clustered_by=encoder.roles.cluster_names,
+        clusters=first_counts,
+        second_clusters=second_counts,
+        clusters_pooled=any(own.pooled for own in sums),
+        clusters_qualifier="" if all(way[0].is_exact for way in swept.clusters) else "about",
         coded_as_one={name: levels[1] for name, levels in encoder.two_levels.items()},
         nuisances=[dict(zip(("column", "learner", "metric", "value"), own)) for own in quality],
         remarks=list(notes.remarks),
@@ -91,7 +93,8 @@ def _estimate(evidence: Evidence, sampling: Sampling) -> tuple[Evidence, Estimat
     return evidence, estimates, notes
 
 
-def _on_clusters(counts: list[int], estimates: Estimates) -> Notes:
+def _on_clusters(ways: list[list[int]], estimates: Estimates) -> Notes:
+    counts = [min(cell) for cell in zip(*ways)]
     for found, own, within in (
         (estimates.overall, counts[:1], ""),
         (estimates.by_group, counts[1:], " in one group"),
@@ -129,12 +132,14 @@ def _on_controls(swept: Swept, encoder: Encoder) -> Notes:
     return Notes(tuple(remarks), tuple(warnings))
 
 
-def _refuse_thin_groups(by: str | None, evidence: Evidence, groups: list[Any]) -> None:
-    cells = evidence.passes[0]
+def _refuse_thin_groups(roles: Roles, evidence: Evidence, groups: list[Any]) -> None:
+    by, cells = roles.by, evidence.passes[0]
     fewest = _FEWEST_ROWS_A_COEFFICIENT * cells[0].k
     for label, cell in zip(groups, cells[1:]):
-        if cell.rows < fewest or (cell.clusters and len(cell.clusters.keys) < 2):
-            few = f"only {cell.rows} rows to score" if cell.rows < fewest else "a single cluster"
+        lacks = [f"only {cell.rows} rows to score"] * (cell.rows < fewest)
+        for name, own in zip(roles.cluster_names, cell.cluster_ways):
+            lacks += [f"a single cluster of {name!r}"] * (len(own.keys) < 2)
+        for few in lacks:
             raise IdentificationError(
                 f"the group {by!r} = {label!r} has {few}: leave it out with `where`"
             )
