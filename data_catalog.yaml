@@ -9,4 +9,5 @@ datasets:
       d: [d1, d2, d3, d4]
       x: ["x*"]
     options:
+      method: optimal
       seed: 1

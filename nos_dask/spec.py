@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     ModelName = str
     MethodName = str
 else:
-    ModelName, MethodName = Literal[tuple(registry.MODELS)], Literal[tuple(METHODS)]
+    ModelName, MethodName = Literal[tuple(registry.MODELS)], Literal[("auto", *METHODS)]
 ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
 SMALLEST_PILOT = 100
 
@@ -99,18 +99,26 @@ class Analysis(Options):
     model: ModelName | None = Field(
         default=None, description="plm, or pliv when z is given, unless set."
     )
-    method: MethodName | None = Field(
-        default=None, description="optimal, or full on small tables, unless set."
+    method: MethodName = Field(
+        default="auto",
+        description="auto uses every row, with an optimal subsample beside it on a large table; "
+        "r, criterion, sampling or include_pilot make it optimal.",
     )
     criterion: Structured = Field(
-        default="A", description="A, L, a treatment's name, or contrast weights such as [1, -1]."
+        default=None,
+        description="A (unless set), L, a treatment's name, or contrast weights such as [1, -1].",
     )
-    sampling: Literal["replacement", "poisson"] = Field(
-        default="replacement", description="How step two draws its rows."
+    sampling: Literal["replacement", "poisson"] | None = Field(
+        default=None, description="How step two draws its rows; with replacement unless set."
     )
     learner: Structured = Field(
         default="auto",
         description="auto, lasso, gbm or rf; JSON gives settings, or one for each role.",
+    )
+    refit: bool | None = Field(
+        default=None,
+        description="Let rows beyond the pilot improve the nuisances. On unless variance is paper "
+        "or method full is named.",
     )
     r0: int | None = Field(
         default=None, ge=SMALLEST_PILOT, description="Pilot rows; chosen if omitted."
@@ -151,12 +159,20 @@ class Analysis(Options):
         return self.model or ("pliv" if self.z else "plm")
 
     @property
+    def optimality(self) -> Any:
+        return "A" if self.criterion is None else self.criterion
+
+    @property
+    def asks_for_a_sample(self) -> bool:
+        return bool(self.shapes_the_draw or self.criterion or self.sampling)
+
+    @property
     def shapes_the_draw(self) -> list[str]:
         """The options in use that only make sense when step two draws rows."""
         given = {
             "r": self.r is not None,
-            "criterion": self.criterion != "A",
-            "sampling": self.sampling != "replacement",
+            "criterion": self.optimality != "A",
+            "sampling": self.sampling == "poisson",
             "include_pilot": self.include_pilot,
         }
         return [name for name, used in given.items() if used]
@@ -170,13 +186,13 @@ class Analysis(Options):
                 f"cluster takes one column, or two for two-way clusters, not {len(self.cluster)}: "
                 f"for their combined value write a:b, as in {':'.join(self.cluster)!r}"
             )
-        name, method = self.method, METHODS[self.method or "optimal"]
+        name, method = self.method, METHODS.get(self.method, METHODS["optimal"])
         if not method.draws and self.shapes_the_draw:
             option = self.shapes_the_draw[0]
             raise OptionError(f"method {name!r} uses every row, so {option} does not apply")
         if not method.has_pilot and (self.r0 or self.target_se):
             raise OptionError(f"method {name!r} has no pilot, so r0 and target_se do not apply")
-        if not method.optimises and self.criterion != "A":
+        if not method.optimises and self.optimality != "A":
             raise OptionError(f"method {name!r} gives rows equal chances, so it has no criterion")
         if self.repeats > 1 and method.has_pilot:
             raise OptionError("repeats applies to method 'full' alone")

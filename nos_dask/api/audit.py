@@ -73,7 +73,7 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
         )
     learner = {"learner": options.pop("learner")} if "learner" in options else {}
     # The evidence tells whether there was an allowance; 0.1.0 wrote "total" for full without one.
-    variance = {} if recorded.evidence.allowance else {"variance": "paper"}
+    variance = {"variance": "paper"} if written_as == 1 and not recorded.evidence.allowance else {}
     request = prepare(data, options, [was["options"] | learner | variance])
     (replayed,) = replace(request, analyses=[request.analyses[0].replaying(written_as)]).run()
     now = replayed.provenance["data"]

@@ -28,7 +28,7 @@ def check_options(analysis: Analysis) -> None:
     """Faults that show without looking at the data."""
     model_named(analysis.kind).check_options(analysis)
     choose_learners(analysis.learner)
-    contrast_matrix(analysis.criterion, analysis.d)
+    contrast_matrix(analysis.optimality, analysis.d)
 
 
 class PilotRequest(NamedTuple):
@@ -71,6 +71,8 @@ class Learning:
     repeats: int
     allowance: bool  # whether their error is to be measured
     has_pilot: bool  # else they are cross-fitted on every row that fits in memory
+    refit: bool  # whether rows beyond the pilot improve them
+    absorbs: bool  # whether categories are absorbed exactly
     rows: int
     most_rows: int  # the pilot grows to this if it proves too weak
     horizon: int = 0  # the number of rows whose precision the pilot must support
@@ -102,12 +104,18 @@ class Sampling:
 
     method: Method
     is_default: bool  # whether the method was chosen for the user
-    r: int | None  # None if the method draws no rows, or `target_se` decides
+    beside: bool  # whether an optimal subsample is drawn beside the estimate from every row
+    r: int | None  # None if no rows are drawn, or `target_se` decides
     target_se: float | None
     poisson: bool
     contrast: list[list[float]] | None  # None for the L criterion
     include_pilot: bool
     allowance: bool  # whether the variance has one
+
+    @property
+    def scheme(self) -> Method:
+        """The method by which rows are drawn."""
+        return METHODS["optimal"] if self.beside else self.method
 
 
 class Plan:
@@ -123,8 +131,12 @@ class Plan:
         method, gathered = _method(analysis, usable), min(request.size, usable)
         sizes = _training_sizes(analysis, method, usable, gathered)
         # Asked for by name, and trained on every row, full is classical DML with its own variance.
-        classical = analysis.method is not None and not method.has_pilot and gathered == usable
+        is_default = analysis.method == "auto"
+        named_full = not is_default and not method.has_pilot
+        classical = named_full and gathered == usable
         allowance = (analysis.variance or ("paper" if classical else "total")) == "total"
+        is_old, paper = analysis.record_format == 1, analysis.variance == "paper"
+        refit = not (paper or named_full) if analysis.refit is None else analysis.refit
         learning = Learning(
             request,
             choose_learners(analysis.learner),
@@ -132,14 +144,18 @@ class Plan:
             analysis.repeats,
             allowance or sizes["most_rows"] > sizes["rows"],
             method.has_pilot,
+            refit=refit and not is_old,
+            absorbs=not (paper or is_old),
             **sizes,
             record_format=analysis.record_format,
         )
-        contrast = contrast_matrix(analysis.criterion, analysis.d)
-        fixed_r = method.draws and not analysis.target_se
+        contrast = contrast_matrix(analysis.optimality, analysis.d)
+        beside = is_default and method.has_pilot and not method.draws
+        fixed_r = (method.draws or beside) and not analysis.target_se
         sampling = Sampling(
             method,
-            analysis.method is None,
+            is_default,
+            beside,
             analysis.r or min(DEFAULT_R, usable) if fixed_r else None,
             analysis.target_se,
             analysis.sampling == "poisson",
@@ -156,6 +172,8 @@ class Plan:
             "model": self.model.name,
             "method": sampling.method.name,
             "variance": "total" if sampling.allowance else "paper",
+            "refit": learning.refit,
+            "absorbs": learning.absorbs,
             "rows_gathered": learning.request.size,
             "first_training_rows": learning.rows,
             "most_training_rows": learning.most_rows,
@@ -166,13 +184,16 @@ class Plan:
 
 
 def _method(analysis: Analysis, rows: int) -> Method:
-    asks_for_a_sample = analysis.shapes_the_draw or analysis.r0 or analysis.target_se
-    default = "full" if rows <= SMALL_TABLE and not asks_for_a_sample else "optimal"
-    return METHODS[analysis.method or default]
+    if analysis.method != "auto":
+        return METHODS[analysis.method]
+    needs_pilot = rows > SMALL_TABLE or analysis.r0 or analysis.target_se
+    if analysis.record_format == 1:  # whose default was to draw, and which wrote out every default
+        return METHODS["optimal" if needs_pilot or analysis.shapes_the_draw else "full"]
+    return METHODS["optimal" if analysis.asks_for_a_sample else "scan" if needs_pilot else "full"]
 
 
 def _horizon(analysis: Analysis, rows: int) -> int:
-    if not METHODS[analysis.method or "optimal"].draws or analysis.target_se:
+    if not _method(analysis, rows).draws or analysis.target_se:
         return rows
     return min(rows, next((top for top in _R_STEPS if (analysis.r or DEFAULT_R) <= top), rows))
 

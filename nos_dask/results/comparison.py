@@ -29,7 +29,7 @@ class Comparison:
         keys = [
             (
                 _short(s.learner),
-                _short(s.criterion) if METHODS[r.method].optimises else r.method,
+                _short(s.optimality) if METHODS[r.method].optimises else r.method,
                 r.seed,
             )
             for s, r in zip(specs, results)

@@ -83,8 +83,14 @@ class Findings(Effects):
 
     @property
     def scan(self) -> Effects | None:
-        """The estimate from every row, which a subsample's pass gives for nothing."""
+        """The estimate from every row, where the same read also served a subsample."""
         found = self.estimates.scan
+        return Effects(self._index, found) if found else None
+
+    @property
+    def subsample(self) -> Effects | None:
+        """The optimal subsample's estimate, where it stands beside the one from every row."""
+        found = self.estimates.subsample
         return Effects(self._index, found) if found else None
 
     @property
@@ -154,8 +160,9 @@ class Findings(Effects):
         for extra in (self.dof, self.effective_clusters):
             if extra is not None:
                 found[str(extra.name).replace(" ", "_")] = extra.to_dict()
-        if self.scan:
-            found["scan"] = columns(self.scan)
+        for name, effects in {"scan": self.scan, "subsample": self.subsample}.items():
+            if effects:
+                found[name] = columns(effects)
         if self.groups:
             table = self.groups.summary.rename_axis(["group", "treatment"]).reset_index()
             found["group_effects"] = table.to_dict("records")

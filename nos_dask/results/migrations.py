@@ -21,7 +21,8 @@ def _to_format_2(content: Content) -> None:
     evidence["allowance"] = (
         measured | {"reduced": evidence["reduced"]} if evidence["reduced"] else None
     )
-    evidence["left_out"] = evidence["pilot"]
+    evidence |= {"left_out": evidence["pilot"], "beside": False}
+    content["estimates"]["subsample"] = None
     for cells in (*evidence["passes"], evidence["left_out"], evidence["reduced"] or []):
         for cell in cells:
             cell |= {"second_clusters": None, "intersections": None}

@@ -82,7 +82,9 @@ ESTIMATE = entry(
     data=COVARIANCE,
     pilot=COVARIANCE,
 )
-ESTIMATES = entry(Estimates, "", overall=ESTIMATE, by_group=ESTIMATE, scan=ESTIMATE)
+ESTIMATES = entry(
+    Estimates, "", overall=ESTIMATE, by_group=ESTIMATE, scan=ESTIMATE, subsample=ESTIMATE
+)
 CLUSTERS = entry(ClusterSums, "keys sums pooled jackknife")
 MOMENTS = entry(
     Moments,
@@ -108,5 +110,5 @@ def evidence_of(model_name: str) -> Codec:
     residuals = entry(model.rows, keys, model.stored)
     sample = entry(Sample, "rows counts expansion poisson", residuals=residuals)
     return entry(
-        Evidence, "", passes=many(CELLS), left_out=CELLS, allowance=ALLOWANCE, sample=sample
+        Evidence, "beside", passes=many(CELLS), left_out=CELLS, allowance=ALLOWANCE, sample=sample
     )

@@ -12,7 +12,7 @@ def headline(result: Findings) -> tuple[str, str]:
     facts = result.facts
     sizes = [f"method {facts.method}", f"n = {facts.n:,}"]
     sizes.append(f"r0 = {result.r0:,}" if result.r0 else f"trained on {facts.training_rows:,} rows")
-    sizes += [f"r = {facts.r:,}"] if facts.r else []
+    sizes += [f"r = {facts.r:,}"] if facts.r and not result.evidence.beside else []
     if facts.clusters:
         count = " by ".join(f"{own:,}" for own in facts.cluster_counts)
         count = f"{facts.clusters_qualifier} {count} clusters".lstrip()
@@ -43,7 +43,10 @@ def sections(result: Findings) -> list[Section]:
     found += model_named(facts.model).sections(result)
     if result.groups:
         found.append(Section(f"Effects by {facts.by}", result.groups.summary, _equality(result)))
-    if result.scan:
+    if result.subsample:
+        title = f"From an optimal subsample (r = {facts.r:,})"
+        found.append(Section(title, result.subsample.summary))
+    if result.scan and not result.evidence.beside:
         found.append(Section("From every row (method scan)", result.scan.summary))
     found.append(
         Section("Shares of the variance", result.shares.map("{:.0%}".format), [result.advice])

@@ -50,7 +50,7 @@ def _variants(
 ) -> list[Variant]:
     schemes: dict[str, Any] = {"A": {}, "L": {"criterion": "L"}, "U": {"method": "uniform"}}
     name = learner["name"] if isinstance(learner, dict) else learner
-    common = {"learner": learner, "variance": "paper"}
+    common = {"learner": learner, "method": "optimal", "variance": "paper", "refit": False}
     return [
         Variant(f"{name} {letter}", r, common | {"r0": r0, "r": r} | schemes[letter])
         for letter in letters
@@ -116,5 +116,5 @@ def _with_pilot(variant: Variant) -> Variant:
 
 
 def _defaults(design: str, n: int, q: int, sizes: Sequence[int]) -> Case:
-    variants = [Variant("optimal", r, {"r": r}) for r in sizes if r <= n]
+    variants = [Variant("optimal", r, {"method": "optimal", "r": r}) for r in sizes if r <= n]
     return Case(design, n, q, (*variants, Variant("scan", n, {"method": "scan"})))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nos_dask.errors import ConvergenceError
+from nos_dask.errors import ConvergenceError, IdentificationError
 from nos_dask.stats import jackknife, twoway
 from nos_dask.stats.allowance import Allowance
 from nos_dask.stats.clusters import ClusterSums, joint_covariance
@@ -26,6 +26,12 @@ class Evidence:
     left_out: list[Moments]  # cross-fitted pilot rows, which the pass did not score
     allowance: Allowance | None
     sample: Sample | None = None
+    beside: bool = False  # whether every row gives the estimate, and a sample only stands beside it
+
+    @property
+    def leading_sample(self) -> Sample | None:
+        """The sample, if the estimate rests on it."""
+        return None if self.beside else self.sample
 
     def every_row(self, repeat: int = 0) -> list[Moments]:
         return add_cells(self.passes[repeat], self.left_out)
@@ -66,7 +72,8 @@ class Estimate:
 class Estimates:
     overall: Estimate
     by_group: Estimate | None
-    scan: Estimate | None  # the estimate from every row, beside one from a subsample
+    scan: Estimate | None  # the estimate from every row, where a subsample was asked for too
+    subsample: Estimate | None = None  # where it is not the overall estimate
 
 
 def settled(evidence: Evidence) -> Evidence:
@@ -93,7 +100,7 @@ def estimate(evidence: Evidence) -> Estimates:
     grouped = len(evidence.passes[0]) > 1
     scan = from_every_row(evidence, overall)
     by_group = from_every_row(evidence, groups) if grouped else None
-    if evidence.sample is not None:
+    if evidence.leading_sample is not None:
         by_group = by_group and from_sample(evidence, groups, by_group)
         beside = scan if converged(overall) else None
         return Estimates(from_sample(evidence, overall, scan), by_group, beside)
@@ -102,7 +109,13 @@ def estimate(evidence: Evidence) -> Estimates:
             "the logistic estimate lies too far from the training rows' own to be trusted: "
             "raise r0, or merge small groups"
         )
-    return Estimates(scan, by_group, None)
+    if not evidence.beside:
+        return Estimates(scan, by_group, None)
+    try:
+        subsample = from_sample(evidence, overall, scan) if evidence.sample else None
+    except (ConvergenceError, IdentificationError):  # nothing else depends on the draws
+        subsample = None
+    return Estimates(scan, by_group, scan, subsample)
 
 
 def from_every_row(evidence: Evidence, cells: slice) -> Estimate:

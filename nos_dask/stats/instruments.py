@@ -14,7 +14,7 @@ WEAK_F = 23.1
 
 def first_stage_f(evidence: Evidence) -> np.ndarray:
     """Each cell's effective F for each treatment, on the rows that its estimate rests on."""
-    cells, sample = evidence.every_row(), evidence.sample
+    cells, sample = evidence.every_row(), evidence.leading_sample
     if sample is None:
         return np.array([_effective_f([cell]) for cell in cells])
     drawn = sample.residuals.unclustered()

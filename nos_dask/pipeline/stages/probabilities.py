@@ -74,14 +74,14 @@ def compute_probabilities(
     rule, r = ImportanceRule(), sampling.r
     if (pilot := start.residuals) is not None:
         bread = solve(Moments.of(pilot, start.centres[0], meat=False)).bread * len(pilot)
-        if sampling.method.optimises:
+        if sampling.scheme.optimises:
             contrast = sampling.contrast
             projection = np.eye(bread.shape[1]) if contrast is None else np.array(contrast) @ bread
             group_rows = None if census.groups is None else census.groups["rows"].to_numpy()
             rule = ImportanceRule.optimal(pilot, start.centres, projection, group_rows)
         if sampling.target_se:
             r = _draws_for(sampling.target_se, nuisances, pilot, bread, rule)
-    if r is None or not sampling.method.draws:
+    if r is None or not sampling.scheme.draws:
         return Probabilities(table, nuisances, plan, ImportanceRule(), None)
     return Probabilities(table, nuisances, plan, rule, Draw(r, sampling.poisson, plan.seed))
 

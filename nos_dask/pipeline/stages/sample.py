@@ -120,6 +120,6 @@ def _swept(own: Probabilities, found: dict[str, Any]) -> Swept:
     if own.scorer.skips_pilot and start.residuals is not None:
         left_out = tally(start.residuals, start.centres)
     sample, total = found["draws"].get(own.plan.key, (None, float(passes[0][0].rows)))
-    evidence = Evidence(passes, left_out, found.get("allowance"), sample)
+    evidence = Evidence(passes, left_out, found.get("allowance"), sample, own.plan.sampling.beside)
     clusters = list(found["clusters"].values())
     return Swept(evidence, total, found["quality"], clusters, found["set aside"])

@@ -35,7 +35,7 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
     evidence, estimates, on_method = _estimate(settled(swept.evidence), plan.sampling)
     diagnosis = plan.model.diagnose(evidence, analysis, groups)
     counts = [list(map(int, way)) for way in swept.clusters]
-    first_counts, second_counts, *_ = *counts, [], []
+    on_method += _on_subsample(evidence, estimates, plan, diagnosis.warnings)
     notes = nuisances.notes + on_method + _on_clusters(counts, estimates)
     notes += Notes(warnings=tuple(diagnosis.warnings)) + _on_controls(swept, encoder)
     sums, drew = evidence.every_row()[0].clusterings, evidence.sample is not None
@@ -45,7 +45,7 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
     )
     facts = Facts(
         model=plan.model.name,
-        method=method.name if drew == method.draws else "scan",
+        method="scan" if method.draws and not drew else method.name,
         outcome=analysis.y,
         treatments=list(analysis.d),
         controls=len(encoder.controls),
@@ -58,8 +58,8 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
         by=analysis.by,
         groups=groups,
         clustered_by=encoder.roles.cluster_names,
-        clusters=first_counts,
-        second_clusters=second_counts,
+        clusters=counts[0] if counts else [],
+        second_clusters=counts[1] if len(counts) > 1 else [],
         clusters_pooled=any(own.pooled for own in sums),
         clusters_qualifier="" if all(way[0].is_exact for way in swept.clusters) else "about",
         coded_as_one={name: levels[1] for name, levels in encoder.two_levels.items()},
@@ -78,10 +78,10 @@ def _estimate(evidence: Evidence, sampling: Sampling) -> tuple[Evidence, Estimat
     def largest_se() -> float:
         return float(np.sqrt(estimates.overall.covariance.diagonal().max()))
 
-    if target and largest_se() > target and evidence.sample is not None:
+    if target and largest_se() > target and evidence.leading_sample is not None:
         evidence = replace(evidence, sample=None)
         estimates = estimate(evidence)
-    if sampling.method.draws and evidence.sample is None:
+    if sampling.scheme.draws and evidence.sample is None:
         notes += Notes(("No subsample would reach target_se, so every row was used.",))
     if target and largest_se() > target:
         cause = "the table has too few rows or clusters"
@@ -91,6 +91,20 @@ def _estimate(evidence: Evidence, sampling: Sampling) -> tuple[Evidence, Estimat
     if sampling.is_default and not sampling.method.has_pilot:
         notes += Notes(("The table is too small for subsampling to pay, so the method is full.",))
     return evidence, estimates, notes
+
+
+def _on_subsample(evidence: Evidence, estimates: Estimates, plan: Plan, warned: list[str]) -> Notes:
+    """What concerns only a subsample beside the estimate is no reason for a warning."""
+    if not evidence.beside or evidence.sample is None:
+        return Notes()
+    if estimates.subsample is None:
+        return Notes(("The subsample's draws give no estimate, so none is shown.",))
+    residuals = replace(evidence.sample.residuals, group=None)
+    alone = Evidence(
+        [evidence.every_row()[:1]], [], None, replace(evidence.sample, residuals=residuals)
+    )
+    own = plan.model.diagnose(alone, plan.analysis, []).warnings
+    return Notes(tuple(f"For the subsample alone: {line}" for line in own if line not in warned))
 
 
 def _on_clusters(ways: list[list[int]], estimates: Estimates) -> Notes:
@@ -143,7 +157,7 @@ def _refuse_thin_groups(roles: Roles, evidence: Evidence, groups: list[Any]) -> 
             raise IdentificationError(
                 f"the group {by!r} = {label!r} has {few}: leave it out with `where`"
             )
-    if (sample := evidence.sample) is not None and sample.residuals.group is not None:
+    if (sample := evidence.leading_sample) is not None and sample.residuals.group is not None:
         drawn = np.bincount(sample.residuals.group, minlength=len(groups))
         if drawn.min() < fewest:
             raise OptionError(
