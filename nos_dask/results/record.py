@@ -20,6 +20,7 @@ from nos_dask.results.migrations import migrate
 CHECKSUMS = "SHA256SUMS"  # written last: a folder without it is not a record
 Opened = TypeVar("Opened", bound=Findings)
 _PROBABILITIES = "probabilities.zarr"
+_REQUIRED = ("record.json", "evidence.npz", "nuisances.json.gz")
 
 
 def _pack(tree: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -66,12 +67,17 @@ def save(
         "summary.csv": result.export("csv").encode(),
         "report.html": report.page(result).encode(),
     }
+    return write_files(target, files, result.probabilities if probabilities else None)
+
+
+def write_files(target: Location, files: dict[str, bytes], probabilities: Any = None) -> str:
+    """Into a new private folder, with their checksums."""
     with new_folder(target) as folder:
         sums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
         for name, data in files.items():
             folder.fs.pipe_file(folder.path(name), data)
-        if probabilities:
-            _store_probabilities(result.probabilities, folder / _PROBABILITIES)
+        if probabilities is not None:
+            _store_probabilities(probabilities, folder / _PROBABILITIES)
             names = (f"{_PROBABILITIES}/{name}" for name in (folder / _PROBABILITIES).files())
             sums |= {name: _checksum(folder, name) for name in names}
         lines = "".join(f"{checksum}  {name}\n" for name, checksum in sums.items())
@@ -107,14 +113,14 @@ def _checksum(folder: Location, name: str) -> str:
     return hashlib.sha256(read_file(folder, name)).hexdigest()
 
 
-def check_files(folder: Location, *, everything: bool) -> None:
+def check_files(folder: Location, *, everything: bool, required: tuple = _REQUIRED) -> None:
     """Raise unless the files match their checksums. Probabilities count only in `everything`."""
     if not folder.holds(CHECKSUMS):
         raise RecordError(f"{folder} is not a run record: it has no {CHECKSUMS}")
     lines = read_file(folder, CHECKSUMS).decode(errors="replace").splitlines()
     sums = {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
     present = folder.files().keys()
-    for name in sorted({"record.json", "evidence.npz", "nuisances.json.gz", *sums}):
+    for name in sorted({*required, *sums}):
         if name not in present or name not in sums:
             raise RecordError(f"the record {folder} lacks {name} or its checksum")
         if (everything or "/" not in name) and _checksum(folder, name) != sums[name]:
