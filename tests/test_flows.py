@@ -64,7 +64,7 @@ def test_each_change_recomputes_exactly_what_depends_on_it(batches_read, monkeyp
 
 def test_a_new_r_reuses_a_default_pilot_and_an_omitted_seed():
     table(60_000).to_parquet("big.parquet")
-    first = flow("big.parquet", r0=None, r=None, seed=None)
+    first = flow("big.parquet", method="optimal", r0=None, r=None, seed=None)
     second = flow("big.parquet", r0=None, r=3_000, seed=None)
     assert second["computed"] == STAGES[3:]
     assert second["json"]["seed"] == first["json"]["seed"]

@@ -116,6 +116,20 @@ def test_an_unsigned_control_beyond_the_largest_signed_integer(held):
     assert_same(nos.fit(held(large), **options), nos.fit(table.assign(x=step), **options), 1e-6)
 
 
+@pytest.mark.parametrize("path", ["t.parquet", "t.csv"])
+def test_unsigned_ids_beyond_the_largest_signed_integer(path):
+    """As floats, all these ids would be one number."""
+    first, options = 2**64 - 100, {"y": "y", "d": "d", "learner": "lasso", "seed": 1}
+    small = frame(1_020, x=range(7), id=[*range(50), None], g=range(3)).astype({"id": "UInt64"})
+    large = small.assign(id=small["id"] + np.uint64(first), g=small["g"].astype("uint64") + first)
+    save(large, path)
+    result = nos.fit(path, **options, x="x", cluster="id", by="g", where=f"id != {first + 1}")
+    assert (result.n, result.facts.clusters[0]) == (980, 49)
+    assert [int(label) - first for label in result.facts.groups] == [0, 1, 2]
+    options |= {"x": "id", "categorical": "id"}
+    assert_same(nos.fit(path, **options), nos.fit(small, **options))
+
+
 @pytest.mark.parametrize("kind", [None, pa.uuid(), pa.binary(16), pa.binary()], ids=str)
 def test_uuid_clusters(kind):
     ids = [uuid.UUID(int=2**127 + 7**40 * k) for k in range(50)]
@@ -141,7 +155,7 @@ def test_a_category_that_became_a_partition_key_stays_one():
 def test_boolean_groups_and_clusters():
     table = frame(600, x=range(7), flag=[True, False], site=range(75))
     options = {"y": "y", "d": "d", "x": "x", "by": "flag", "learner": "lasso", "seed": 1}
-    options["cluster"] = ["site", "flag"]
+    options["cluster"] = "site:flag"
     assert_same(nos.fit(table, **options), nos.fit(table.astype({"flag": int}), **options))
 
 

@@ -74,15 +74,6 @@ def test_the_first_format_still_opens():
     assert "Effects by g" in result.report()
 
 
-@pytest.mark.parametrize("method", [None, "full"])
-def test_a_first_release_record_of_full_still_replays(method):
-    """That release gave full no allowance, though its records name the variance total."""
-    result = nos.fit(table(2_000), **ROLES, method=method, variance="paper", seed=1)
-    result.provenance["options"]["variance"] = "total"
-    assert nos.load(result.save("run")).provenance["options"]["variance"] == "total"
-    assert nos.verify("run", table(2_000))[-1] == "The replay agrees."
-
-
 def test_a_record_replays_under_the_multiple_that_it_was_made_with(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(Allowance, "slower_if_noisy", lambda own, main: own)
@@ -271,7 +262,7 @@ BOMB = "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else 'x'] * 9)}]\n" 
         ("datasets: {a: {location: t}, a: {location: u}}", "the key 'a' is repeated"),
         ("datasets: !!python/object/apply:os.mkdir [made]", "could not determine a constructor"),
         ("a: {location: t}", "entries go under 'datasets'"),
-        ("version: 2", "has version 2"),
+        ("version: 3", "has version 3"),
         (BOMB, "more than the limit"),
         ("#" * 1_000_001, "more than the limit"),
     ],

@@ -269,7 +269,7 @@ def test_full_trains_within_its_budget_and_allows_for_that():
 def test_the_pilot_grows_where_that_pays_and_memory_allows():
     def fit(design, **options):
         data = DESIGNS[design].generate(Simulation(n=150_000, q=10), 0, 150_000).columns()
-        return nos.fit(data, **DESIGNS[design].roles, **options, seed=1)
+        return nos.fit(data, **DESIGNS[design].roles, **options, method="optimal", seed=1)
 
     easy, hard = fit("plm-a"), fit("plm-hard")
     assert easy.shares["pilot"].max() < 0.5  # so it had no cause to grow
@@ -286,7 +286,7 @@ def test_the_pilot_grows_where_that_pays_and_memory_allows():
     ("target", "method"), [(0.03, "optimal"), (0.01, "optimal"), (0.003, "scan")]
 )
 def test_target_se_is_reached_without_waste(target, method):
-    result = nos.fit(table(200_000), **ROLES, target_se=target, seed=1)
+    result = nos.fit(table(200_000), **ROLES, method="optimal", target_se=target, seed=1)
     assert result.method == method
     assert 0.7 * target < result.se.max() <= target
     np.testing.assert_allclose(result.shares.sum(axis=1), 1)
