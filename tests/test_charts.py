@@ -125,7 +125,7 @@ def test_a_p_value_that_underflows_is_shown_as_a_bound():
     result = nos.fit(
         table(), **QUICK | {"d": "d1", "r": None, "method": "scan", "variance": "paper"}
     )
-    assert result.pvalues().item() == 0
+    assert result.pvalues().item() == result.pvalues("holm").item() == 1e-300
     assert " <1e-300 " in str(result)
     assert "<td>&lt;1e-300</td>" in result.report()
-    assert pd.read_csv(io.StringIO(result.export("csv")))["p"].item() == 0
+    assert pd.read_csv(io.StringIO(result.export("csv")))["p"].item() == 1e-300

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nos_dask.errors import OptionError
-from nos_dask.results.tables import export
+from nos_dask.results.tables import SMALLEST_P, export, plain_text
 from nos_dask.stats import inference
 from nos_dask.stats.estimate import Estimate
 from nos_dask.stats.importance import linear_combinations
@@ -63,12 +63,16 @@ class Effects:
         return pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
 
     def pvalues(self, adjust: str | None = None) -> pd.Series:
-        """For a zero effect. `adjust` is max-t, holm, bonferroni or bh."""
+        """For a zero effect. `adjust` is max-t, holm, bonferroni or bh.
+
+        None is given as less than 1e-300, since a smaller one would underflow to 0.
+        """
         z = (self.coef / self.se).to_numpy()
         if adjust is None:
-            return pd.Series(inference.p_values(z, self._dof), self._index, name="p")
-        adjusted = inference.adjusted_p_values(z, self._covariance, self._dof, adjust)
-        return pd.Series(adjusted, self._index, name="p")
+            p = inference.p_values(z, self._dof)
+        else:
+            p = inference.adjusted_p_values(z, self._covariance, self._dof, adjust)
+        return pd.Series(np.maximum(p, SMALLEST_P), self._index, name="p")
 
     def test(self, weights: Any, value: Any = 0.0) -> Test:
         """Wald test that weights @ coef = value, as in test({"price": 1, "ads": -1}, 0.5)."""
@@ -85,4 +89,4 @@ class Effects:
         return export(self.summary, format)
 
     def __repr__(self) -> str:
-        return repr(self.summary)
+        return plain_text(self.summary)

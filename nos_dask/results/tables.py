@@ -11,7 +11,7 @@ from nos_dask.errors import OptionError
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 # On a billion rows, four digits would show an interval's two ends alike.
 _ESTIMATES = {"coef", "lower", "upper", "odds ratio", "first", "second"}
-_SMALLEST_P = 1e-300
+SMALLEST_P = 1e-300
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -38,14 +38,9 @@ def show(value: Any, digits: int = 4) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(value))
 
 
-def show_p(p: float, digits: int = 4) -> str:
-    """No p-value is 0, though a small one underflows to it."""
-    return f"<{_SMALLEST_P:g}" if p < _SMALLEST_P else show(p, digits)
-
-
 def _cell(value: Any, column: Any) -> str:
-    if column == "p" and isinstance(value, float):
-        return show_p(value)
+    if column == "p" and isinstance(value, float) and value <= SMALLEST_P:
+        return f"<{SMALLEST_P:g}"
     return show(value, 6 if column in _ESTIMATES else 4)
 
 
