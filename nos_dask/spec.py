@@ -78,10 +78,15 @@ class Data(Options):
 class Analysis(Options):
     """What to estimate."""
 
-    y: str = Field(description="Outcome column.")
-    d: Names = Field(min_length=1, description="Treatment columns.")
-    x: Names = Field(min_length=1, description="Controls: names or patterns; '*' is all the rest.")
-    z: Names = Field(default=(), description="Instrument columns; they imply model pliv.")
+    y: str = Field(description="Outcome: a column, or an expression such as log(units).")
+    d: Names = Field(min_length=1, description="Treatments: columns or expressions.")
+    x: Names = Field(
+        min_length=1,
+        description="Controls: columns, patterns, expressions or a:b; '*' is all the rest.",
+    )
+    z: Names = Field(
+        default=(), description="Instruments: columns or expressions; they imply model pliv."
+    )
     categorical: Names = Field(
         default=(), description="Controls to treat as categories, whatever type."
     )
@@ -92,7 +97,7 @@ class Analysis(Options):
         default=(),
         description="Cluster column, or two for two-way clusters; a:b is a combined value.",
     )
-    weights: str | None = Field(default=None, description="Column of row weights.")
+    weights: str | None = Field(default=None, description="Row weights: a column or an expression.")
     by: str | None = Field(
         default=None, description="Column whose groups each get their own effect."
     )

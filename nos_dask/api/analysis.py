@@ -14,7 +14,7 @@ from nos_dask.pipeline.chain import analyse
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.plan import PilotRequest, check_options
 from nos_dask.pipeline.runner import Runner
-from nos_dask.pipeline.stages.load import Source
+from nos_dask.pipeline.stages.load import Source, Table
 from nos_dask.results.comparison import Comparison
 from nos_dask.results.result import Result
 from nos_dask.spec import Analysis, Execution, parse, take
@@ -37,9 +37,9 @@ class Request:
         if dataset.needs_copy or len(dataset.files) > _QUICK_TO_OPEN:
             dataset.roles(self.analyses[0])
             return
-        layout = dataset.open(self.analyses[0]).layout
+        table = Table(dataset, dataset.open(self.analyses[0]))
         for analysis in self.analyses:
-            PilotRequest.of(analysis, layout.rows, len(layout.schema), 0)
+            PilotRequest.of(analysis, table.layout.rows, len(table.columns), 0)
 
     def run(self) -> list[Result]:
         with Engine(self.execution) as engine:

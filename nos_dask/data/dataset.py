@@ -116,7 +116,7 @@ class Dataset:
         """
         table = self._table()
         roles = _assign_roles(spec, table) if spec else None
-        names = roles.columns() if roles else table.schema().names
+        names = roles.stored() if roles else table.schema().names
         labels = roles.identifying if roles else labels
         if self.needs_copy:
             return self._open_copy(table, names, roles, labels)
@@ -132,7 +132,9 @@ class Dataset:
         schema = pa.schema(map(table.schema().field, names))
         schema = keep_ids_apart(table, getattr(table, "location", None), schema, labels)
         # Clusters may have millions of levels, whose order says nothing.
-        ordered = [*roles.targets, *roles.x] if roles else names
+        ordered = (
+            [n for n in (*roles.targets, *roles.x) if n not in roles.derived] if roles else names
+        )
         levels = table.levels(ordered, roles.targets if roles else names)
         if roles:
             roles = check_types(roles, schema, levels)
@@ -179,6 +181,6 @@ def _refuse_later_columns(spec: Analysis | None, table: Any) -> None:
     """The first file gives the columns, so one that it lacks would silently miss its role."""
     if isinstance(table, ColumnarTable) and table.later_columns:
         schema = pa.schema([*table.schema(), *((n, pa.null()) for n in table.later_columns)])
-        in_use = assign_roles(spec, schema).columns() if spec else schema.names
+        in_use = assign_roles(spec, schema).stored() if spec else schema.names
         for name in (name for name in in_use if name in table.later_columns):
             raise lacks(table.location.label(table.first[0]), name)

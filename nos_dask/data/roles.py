@@ -1,6 +1,7 @@
 """Which column plays which role, checked against the schema before any row is read."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -8,10 +9,11 @@ import pyarrow as pa
 
 from nos_dask import limits
 from nos_dask.data.combinations import parts_of
+from nos_dask.data.derived import Derived, derive, refuse_ambiguous
 from nos_dask.data.filters import Filter
 from nos_dask.data.levels import Levels
 from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, family, note
-from nos_dask.errors import DataError, OptionError, suggest
+from nos_dask.errors import DataError, OptionError
 from nos_dask.models import model_named
 from nos_dask.spec import Analysis
 
@@ -34,6 +36,7 @@ class Roles:
     # The levels of text targets and controls in their declared order. Some may have no rows, and
     # a control's come from a few of its files, so others may hold more.
     levels: Levels = field(default_factory=dict, repr=False, compare=False)
+    derived: dict[str, Derived] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -61,13 +64,44 @@ class Roles:
     @property
     def identifying(self) -> tuple[str, ...]:
         """Columns whose values only name things, so that no two may be confused."""
-        return *self.categorical, *self.cluster
+        parts = (name for own in self.derived.values() for name in own.labels)
+        return *self.categorical, *self.cluster, *parts
+
+    @property
+    def amounts(self) -> set[str]:
+        """Columns that can only be numbers."""
+        found = {name for own in self.derived.values() for name in own.amounts}
+        return found | set(filter(None, (self.weights, None if self.binary_outcome else self.y)))
+
+    @property
+    def words(self) -> dict[str, set[str]]:
+        """The text that each column is compared with."""
+        found: dict[str, set[str]] = {}
+        for own in filter(None, (self.filter, *self.derived.values())):
+            found |= {name: words | found.get(name, set()) for name, words in own.words.items()}
+        return found
 
     def columns(self, controls: tuple[str, ...] | None = None) -> list[str]:
-        """What a pass reads, given the controls that it needs."""
+        """What a pass's batches hold, given the controls that it needs."""
         by, filtered = [self.by] if self.by else [], self.filter.columns if self.filter else []
         x = self.x if controls is None else controls
         return list(dict.fromkeys([*self.required, *by, *filtered, *x]))
+
+    def stored(self, controls: tuple[str, ...] | None = None) -> list[str]:
+        """What that pass reads."""
+        return _sources(self.columns(controls), self.derived)
+
+    def schema(self, stored: pa.Schema) -> pa.Schema:
+        """Of `columns`, from that of `stored`."""
+        return pa.schema(
+            self.derived[name].field if name in self.derived else stored.field(name)
+            for name in self.columns()
+        )
+
+
+def _sources(names: Iterable[str], derived: dict[str, Derived]) -> list[str]:
+    found = (derived[name].columns if name in derived else [name] for name in names)
+    return list(dict.fromkeys(name for own in found for name in own))
 
 
 def _columns_of(ways: tuple[tuple[str, ...], ...]) -> tuple[str, ...]:
@@ -95,32 +129,38 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         "cluster": _columns_of(cluster_ways),
         "by": (spec.by,) if spec.by else (),
     }
-    for role, columns in named.items():
-        for name in (name for name in columns if name not in known):
-            raise OptionError(f"{role}: unknown column {name!r}{suggest(name, names)}")
+    derived: dict[str, Derived] = {}
 
-    def expand(role: str, patterns: tuple[str, ...], skip: set[str]) -> list[str]:
+    def resolve(role: str, text: str) -> str:
+        if text not in known:
+            derived[text] = derive(role, text, known)
+        return text
+
+    def expand(role: str, patterns: tuple[str, ...], among: list[str]) -> list[str]:
         found: list[str] = []
-        for pattern in patterns:
-            matches = [pattern]
-            if pattern not in known:
-                matches = [n for n in names if n not in skip and fnmatchcase(n, pattern)]
-            if not matches and set(pattern) & set("*?["):
-                raise OptionError(f"{role}: the pattern {pattern!r} matches no free column")
-            if not matches:
-                raise OptionError(f"{role}: unknown column {pattern!r}{suggest(pattern, names)}")
-            found += matches
+        for text in patterns:
+            if text in known or (role == "categorical" and text in among):
+                found.append(text)
+            elif matches := [name for name in among if fnmatchcase(name, text)]:
+                if role == "x":
+                    refuse_ambiguous(text, matches[0], known)
+                found += matches
+            else:
+                found.append(resolve(role, text))
         return list(dict.fromkeys(found))
 
-    taken = {name for columns in named.values() for name in columns}
+    given = [resolve(role, text) for role, texts in named.items() for text in texts]
+    # With y = log(units), a pattern must not make `units` a control.
+    taken = set(_sources(given, derived)) - set(named["by"])
+    controls = expand("x", spec.x, [name for name in names if name not in taken])
     # Group effects are confounded by the groups' own levels unless `by` is a control too.
-    x = list(dict.fromkeys([*expand("x", spec.x, taken - set(named["by"])), *named["by"]]))
+    x = list(dict.fromkeys([*controls, *named["by"]]))
     limits.require_at_most(len(x), limits.CONTROLS, "controls")
     _refuse_two_roles({**named, "x": tuple(x)}, several_treatments=len(spec.d) > 1)
-    declared = {*expand("categorical", spec.categorical, set(names) - set(x)), *named["by"]}
+    declared = {*expand("categorical", spec.categorical, x), *named["by"]}
     for name in sorted(declared - set(x)):
         raise OptionError(f"categorical: {name!r} is not one of the controls")
-    for name in (name for name in (*taken, *x) if known[name] > 1):
+    for name in (name for name in _sources([*given, *x], derived) if known[name] > 1):
         raise DataError(f"the data have {known[name]} columns called {name!r}")
     return Roles(
         spec.y,
@@ -134,6 +174,7 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         model_named(spec.kind).binary_outcome,
         spec.where,
         Filter(spec.where, names) if spec.where else None,
+        derived=derived,
     )
 
 
@@ -152,13 +193,14 @@ def _refuse_two_roles(roles: dict[str, tuple[str, ...]], several_treatments: boo
             seen[name].append(role)
 
 
-def check_types(roles: Roles, schema: pa.Schema, levels: Levels) -> Roles:
+def check_types(roles: Roles, stored: pa.Schema, levels: Levels) -> Roles:
     """Refuse types that do not suit their roles, and complete what depends on types."""
+    schema = roles.schema(stored)
     marked = {name for name in roles.x if note(schema.field(name), CATEGORY) is not None}
     declared = tuple(name for name in roles.x if name in marked or name in roles.categorical)
     roles = replace(roles, categorical=declared, levels=levels)
-    for name in roles.columns():
-        column = schema.field(name)
+    for name in roles.stored():
+        column = stored.field(name)
         if fault := note(column, FAULT):
             raise DataError(f"column {name!r} {fault}")
         stray = note(column, AS_TEXT)
@@ -172,6 +214,6 @@ def check_types(roles: Roles, schema: pa.Schema, levels: Levels) -> Roles:
             raise DataError(f"{label} must be numeric, but holds {kind} values{hint}")
     if roles.weights and family(schema.field(roles.weights).type) != "number":
         raise DataError(f"weights {roles.weights!r} must be numeric")
-    if roles.where:
-        return replace(roles, filter=Filter(roles.where, schema.names, schema))
-    return roles
+    row_filter = Filter(roles.where, stored.names, stored) if roles.where else None
+    derived = {name: own.typed(stored) for name, own in roles.derived.items()}
+    return replace(roles, filter=row_filter, derived=derived)

@@ -18,6 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from nos_dask.data.source import Block, Layout, stream
 from nos_dask.data.storage import Location
+from nos_dask.data.undefined import Tally, UndefinedRows
 from nos_dask.errors import StorageError
 from nos_dask.stats.reducer import Reducer
 
@@ -125,16 +126,27 @@ def _reduce_chunk(reducer: Reducer, chunk: Any, **axes: Any) -> Any:
         return chunk
     if not chunk.block.pieces:
         return None
-    return chunk.consume(lambda batches: reduce(reducer.combine, map(reducer.chunk, batches)))
+
+    def reduced(batches: Iterator[Any]) -> Any:
+        try:
+            return reduce(reducer.combine, map(reducer.chunk, batches))
+        except UndefinedRows as failure:  # the read goes on, so that the error can count them all
+            return failure.tally + Tally.of(batches)
+
+    return chunk.consume(reduced)
 
 
 def _combine(reducer: Reducer, parts: Any, **axes: Any) -> Any:
     present = [part for part in (parts if isinstance(parts, list) else [parts]) if part is not None]
+    if tallies := [part for part in present if isinstance(part, Tally)]:
+        return sum(tallies, Tally())
     return reduce(reducer.combine, present) if present else None
 
 
 def _finalize(reducer: Reducer, parts: Any, **axes: Any) -> Any:
-    return reducer.finalize(_combine(reducer, parts))
+    if isinstance(whole := _combine(reducer, parts), Tally):
+        raise whole.error()
+    return reducer.finalize(whole)
 
 
 def _by_chunk(

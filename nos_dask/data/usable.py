@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 from nos_dask.data.roles import Roles
 from nos_dask.data.source import Batch
 from nos_dask.data.types import missing, numbers
+from nos_dask.data.undefined import refuse_undefined
 from nos_dask.errors import DataError
 
 
@@ -21,8 +22,20 @@ class Usable:
     dropped: Counter[str]  # rows that the filter passed, by the column whose gap dropped them
 
     @classmethod
-    def of(cls, roles: Roles, batch: Batch) -> Self:
-        return cls(batch, *_usable_rows(batch, roles))
+    def of(cls, roles: Roles, batch: Batch, controls: tuple[str, ...] | None = None) -> Self:
+        """From a batch as it was read. From here on, an expression is a column like any other."""
+        if not roles.derived:
+            return cls(batch, *_usable_rows(batch, roles))
+        names, stored = roles.columns(controls), batch.table
+        made = {
+            name: roles.derived[name].compute(stored) for name in names if name in roles.derived
+        }
+        table = pa.table(
+            {name: made[name].values if name in made else stored[name] for name in names}
+        )
+        usable = cls(batch := replace(batch, table=table), *_usable_rows(batch, roles))
+        refuse_undefined(batch, usable.keep, {name: own.undefined for name, own in made.items()})
+        return usable
 
     @property
     def rows(self) -> np.ndarray:

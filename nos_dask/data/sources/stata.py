@@ -45,7 +45,7 @@ class StataTable(CopiedTable):
     ) -> Iterator[pa.Table]:
         """A variable is a category if all its values have labels, and its role allows one."""
         files = [self._file(name, columns) for name in self.names]
-        numeric = (roles.weights, None if roles.binary_outcome else roles.y) if roles else ()
+        numeric = roles.amounts if roles else ()
         tables, fields, levels = [table for table, _ in files], [], {}
         for name in columns:
             named = [(table[name], own.get(name, {})) for table, own in files]

@@ -45,6 +45,7 @@ class Table(Product):
         assert opened.roles is not None
         self.dataset, self.opened, self.layout = dataset, opened, opened.layout
         self.roles: Roles = opened.roles
+        self.schema = self.roles.schema(self.layout.schema)  # with the expressions' columns
         self.verified = False  # whether this run has already checked every checksum
 
     @property
@@ -53,19 +54,19 @@ class Table(Product):
 
     @property
     def columns(self) -> list[str]:
-        return self.layout.schema.names
+        return self.schema.names
 
     def usable_rows(self, controls: tuple[str, ...] | None = None) -> da.Array:
         """Batches of rows. Only these controls are decoded, and `where` reaches the reader."""
-        location, names = self.dataset.location_to_read(self.opened), self.roles.columns(controls)
+        location, names = self.dataset.location_to_read(self.opened), self.roles.stored(controls)
         rows = read_columns(location, self.layout, names, verify=not self.verified)
-        return map_batches(rows, partial(Usable.of, self.roles), "usable")
+        return map_batches(rows, partial(Usable.of, self.roles, controls=controls), "usable")
 
     def __getitem__(self, name: str) -> da.Array:
         """One column, as floats or text. Rows that the analysis cannot use are missing."""
         if name not in self.columns:
             raise OptionError(f"no role has the column {name!r}{suggest(name, self.columns)}")
-        is_text = family(self.layout.schema.field(name).type) == "text"
+        is_text = family(self.schema.field(name).type) == "text"
 
         def values(usable: Usable) -> tuple[np.ndarray, np.ndarray]:
             column = usable.batch.table[name]

@@ -43,7 +43,7 @@ class DelimitedTable(CopiedTable):
         typing = self._typing = self._typing or Typing(labels)
         keys, schema, totals = self.key_schema(columns), None, {}
         row_filter = roles.filter if roles else None
-        words = row_filter.words if row_filter else {}
+        words = roles.words if roles else {}
         for name, dialect in self._dialects.items():
             label, stored = self.location.label(name), self.stored(name, columns)
             suspects = Totals(label, subtotals_allowed=row_filter is not None)
@@ -70,7 +70,7 @@ class DelimitedTable(CopiedTable):
     ) -> Iterator[tuple[np.ndarray, pa.Table, pa.Array]]:
         """Blocks of trimmed cells, with their rows' numbers and their first cells.
 
-        `words` are those that a filter looks for in each column, where they are no gaps.
+        `words` are those that a comparison looks for in each column, where they are no gaps.
         """
         spared = {word for own in words.values() for word in own if word and word in MISSING}
         left_out, before = (self._totals or {}).get(name, []), 0
