@@ -42,6 +42,7 @@ else:
     ModelName, MethodName = Literal[tuple(registry.MODELS)], Literal[("auto", *METHODS)]
 ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
 SMALLEST_PILOT = 100
+NO_OUTCOME = "(no outcome)"  # as y, it names no stored column: whoever reads the rows adds it
 
 
 def _as_names(value: Any) -> Any:
@@ -158,6 +159,11 @@ class Analysis(Options):
         copy = self.model_copy()
         copy._record_format = record_format
         return copy
+
+    @property
+    def carried(self) -> dict[str, tuple[str, ...]]:
+        """Further columns by role, which are opened as labels and enter no fit."""
+        return {}
 
     @property
     def kind(self) -> str:

@@ -131,10 +131,9 @@ class Dataset:
     ) -> Opened:
         schema = pa.schema(map(table.schema().field, names))
         schema = keep_ids_apart(table, getattr(table, "location", None), schema, labels)
+        stored = set(names)
         # Clusters may have millions of levels, whose order says nothing.
-        ordered = (
-            [n for n in (*roles.targets, *roles.x) if n not in roles.derived] if roles else names
-        )
+        ordered = [n for n in (*roles.targets, *roles.x) if n in stored] if roles else names
         levels = table.levels(ordered, roles.targets if roles else names)
         if roles:
             roles = check_types(roles, schema, levels)

@@ -15,7 +15,7 @@ from nos_dask.data.levels import Levels
 from nos_dask.data.types import AS_TEXT, CATEGORY, FAULT, family, note
 from nos_dask.errors import DataError, OptionError
 from nos_dask.models import model_named
-from nos_dask.spec import Analysis
+from nos_dask.spec import NO_OUTCOME, Analysis
 
 CATEGORICAL_ADVICE = "mend the values, or name the column in `categorical` if they are labels"
 
@@ -36,6 +36,7 @@ class Roles:
     # The levels of text targets and controls in their declared order. Some may have no rows, and
     # a control's come from a few of its files, so others may hold more.
     levels: Levels = field(default_factory=dict, repr=False, compare=False)
+    carried: tuple[str, ...] = ()  # opened as labels, and in no fit
     derived: dict[str, Derived] = field(default_factory=dict, repr=False, compare=False)
 
     @property
@@ -59,13 +60,14 @@ class Roles:
     def required(self) -> list[str]:
         """A row that lacks one of these is dropped."""
         weights = [self.weights] if self.weights else []
-        return list(dict.fromkeys([*self.targets, *weights, *self.cluster]))
+        targets = [name for name in self.targets if name != NO_OUTCOME]
+        return list(dict.fromkeys([*targets, *weights, *self.cluster]))
 
     @property
     def identifying(self) -> tuple[str, ...]:
         """Columns whose values only name things, so that no two may be confused."""
         parts = (name for own in self.derived.values() for name in own.labels)
-        return *self.categorical, *self.cluster, *parts
+        return *self.categorical, *self.cluster, *self.carried, *parts
 
     @property
     def amounts(self) -> set[str]:
@@ -84,7 +86,7 @@ class Roles:
     def columns(self, controls: tuple[str, ...] | None = None) -> list[str]:
         """What a pass's batches hold, given the controls that it needs."""
         by, filtered = [self.by] if self.by else [], self.filter.columns if self.filter else []
-        x = self.x if controls is None else controls
+        x = (*self.x, *self.carried) if controls is None else controls
         return list(dict.fromkeys([*self.required, *by, *filtered, *x]))
 
     def stored(self, controls: tuple[str, ...] | None = None) -> list[str]:
@@ -122,12 +124,13 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
     names, known = schema.names, Counter(schema.names)
     cluster_ways = _cluster_ways(spec.cluster, known)
     named = {
-        "y": (spec.y,),
+        "y": () if spec.y == NO_OUTCOME else (spec.y,),
         "d": spec.d,
         "z": spec.z,
         "weights": (spec.weights,) if spec.weights else (),
         "cluster": _columns_of(cluster_ways),
         "by": (spec.by,) if spec.by else (),
+        **spec.carried,
     }
     derived: dict[str, Derived] = {}
 
@@ -174,6 +177,7 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         model_named(spec.kind).binary_outcome,
         spec.where,
         Filter(spec.where, names) if spec.where else None,
+        carried=sum(spec.carried.values(), ()),
         derived=derived,
     )
 
@@ -208,7 +212,7 @@ def check_types(roles: Roles, stored: pa.Schema, levels: Levels) -> Roles:
             advice = f": {CATEGORICAL_ADVICE}" if name in roles.x else ""
             raise DataError(f"column {name!r} looks numeric, but {stray}{advice}")
     for name, label in zip(roles.targets, roles.labels):
-        kind = family(schema.field(name).type)
+        kind = None if name == NO_OUTCOME else family(schema.field(name).type)
         if kind == "time" or (kind == "text" and name == roles.y and not roles.binary_outcome):
             hint = "; for a two-level outcome use model 'logistic'" * (kind == "text")
             raise DataError(f"{label} must be numeric, but holds {kind} values{hint}")
