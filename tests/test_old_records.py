@@ -34,7 +34,8 @@ def test_it_shows_the_figures_that_its_release_showed(release, name):
     now = figures(nos.load(RECORDS / release / name))
     assert now.keys() == then.keys()
     for figure, values in then.items():
-        np.testing.assert_allclose(now[figure], values, rtol=1e-9, err_msg=figure)
+        # A p-value that was 0 is now 1e-300.
+        np.testing.assert_allclose(now[figure], values, rtol=1e-9, atol=1e-300, err_msg=figure)
 
 
 @each_record
