@@ -20,6 +20,15 @@ deployments:
     entrypoint: nos_dask.flows.definitions.compare
     work_pool: *pool
   - name: default
+    entrypoint: nos_dask.flows.definitions.select
+    work_pool: *pool
+  - name: default
+    entrypoint: nos_dask.flows.definitions.fit_plan
+    work_pool: *pool
+  - name: default
+    entrypoint: nos_dask.flows.definitions.extend_plan
+    work_pool: *pool
+  - name: default
     entrypoint: nos_dask.flows.definitions.study
     work_pool: *pool
   - name: default

@@ -2,6 +2,7 @@
 
 import base64
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
@@ -24,6 +25,13 @@ def publish_found(found: Result | Comparison, where: str) -> None:
     else:
         key, text, charts = "summary", summary.as_markdown(found), found.plots()
     _publish(key, text, where, {title: plots.data_url(svg) for title, svg in charts.items()})
+
+
+def publish_plan(shown: dict[str, Any]) -> dict[str, Any]:
+    """Its heading alone: the ids stay in the plan's private folder."""
+    heading = shown["text"].partition("\n\n")[0].splitlines()
+    _publish("plan", "\n\n".join(map(escape_markdown, heading)), shown["where"], {})
+    return shown
 
 
 def publish_studies(tables: dict[Path, pd.DataFrame]) -> None:

@@ -4,8 +4,10 @@ from typing import Any
 
 from nos_dask.api import files
 from nos_dask.api.jobs import Job, StudyJob
+from nos_dask.api.plan_jobs import JOBS
 from nos_dask.flows import artifacts, tasks
 from nos_dask.flows.parameters import options_flow
+from nos_dask.measuring.options import Destination, Extension, Labelling, Selection, Shared
 from nos_dask.spec import (
     Analysis,
     Caching,
@@ -36,6 +38,31 @@ def analysis(options: dict[str, Any]) -> dict[str, Any]:
 def compare(options: dict[str, Any]) -> dict[str, Any]:
     """Run one analysis across learners, criteria and seeds."""
     return _through_tasks(options, compares=True)
+
+
+def _for_a_plan(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    caching, run = take(Caching, options), tasks.AsTasks()
+    job = JOBS[name].of(options, tasks.secret)
+    with tasks.session(**dict(job.setting.execution), **dict(caching)):
+        return job.run(run) | {"stages": run.states}
+
+
+@options_flow(Data, Selection, Shared, Execution, Destination, Caching)
+def select(options: dict[str, Any]) -> dict[str, Any]:
+    """Choose the rows whose outcome is most worth measuring, and write the plan."""
+    return artifacts.publish_plan(_for_a_plan("select", options))
+
+
+@options_flow(Labelling, Execution, Destination, Caching)
+def fit_plan(options: dict[str, Any]) -> dict[str, Any]:
+    """Estimate treatment effects from a plan's labels, and write a run record."""
+    return _for_a_plan("fit_plan", options)
+
+
+@options_flow(Labelling, Extension, Execution, Destination, Caching)
+def extend_plan(options: dict[str, Any]) -> dict[str, Any]:
+    """Write a plan with a further wave of rows to measure."""
+    return artifacts.publish_plan(_for_a_plan("extend_plan", options))
 
 
 @tasks.retried_task("replicate")

@@ -11,7 +11,15 @@ from nos_dask.errors import OptionError, suggest
 from nos_dask.flows import definitions
 from nos_dask.flows.server import require_server
 
-FLOWS = (definitions.analysis, definitions.compare, definitions.study, definitions.convert)
+FLOWS = (
+    definitions.analysis,
+    definitions.compare,
+    definitions.select,
+    definitions.fit_plan,
+    definitions.extend_plan,
+    definitions.study,
+    definitions.convert,
+)
 _POLL_SECONDS = 1
 
 

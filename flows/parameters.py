@@ -19,9 +19,18 @@ _hidden: dict[str, str] = {}
 
 def hide_credentials(parameters: dict[str, Any]) -> dict[str, Any]:
     """Parameters for a flow in this process. Prefect stores them, so URLs lose their secrets."""
-    clean = {name: redact(v) if isinstance(v, str) else v for name, v in parameters.items()}
-    _hidden.update({clean[name]: v for name, v in parameters.items() if isinstance(v, str)})
-    return clean
+
+    def hide(text: str) -> str:
+        _hidden[clean := redact(text)] = text
+        return clean
+
+    return {name: _on_text(hide, value) for name, value in parameters.items()}
+
+
+def _on_text(change: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, list):
+        return [_on_text(change, item) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _parameters(kinds: tuple[type[Options], ...]) -> Iterator[inspect.Parameter]:
@@ -72,7 +81,7 @@ def options_flow(*kinds: type[Options]) -> Callable[[Callable[[dict[str, Any]], 
     def decorate(body: Callable[[dict[str, Any]], Any]) -> Flow:
         def run(**parameters: Any) -> Any:
             given = {name: value for name, value in parameters.items() if value is not None}
-            given |= {n: _hidden.get(v, v) for n, v in given.items() if isinstance(v, str)}
+            given = {n: _on_text(lambda text: _hidden.get(text, text), v) for n, v in given.items()}
             with _logging_to_prefect():
                 try:
                     return body(given)

@@ -7,7 +7,7 @@ from a good one, and would need a saved block, credentials included, for an obje
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from prefect import Task
@@ -60,10 +60,10 @@ def describe(data: Any, **options: Any) -> tuple[loading.Source, Analysis]:
 def session(**options: Any) -> Iterator[None]:
     """Tasks called inside share one connection, and these options for where to run and cache."""
     caching = take(Caching, options)
-    execution, cache = parse(Execution, options), StageCache(caching.cache)
-    require_writable(cache.location, f"the cache {cache.location}")
+    execution, store = parse(Execution, options), StageCache(caching.cache)
+    require_writable(store.location, f"the cache {store.location}")
     with Engine(execution) as engine:
-        token = _runner.set(Runner(engine, cache, caching.refresh))
+        token = _runner.set(Runner(engine, store, caching.refresh))
         try:
             yield
         finally:
@@ -168,6 +168,20 @@ def write_artifacts(
     return state
 
 
+@cache
+def _task_of(stage: Stage) -> Task:
+    """For a stage that no flow of the user's own calls, and so has no task by name."""
+
+    def body(*arguments: Any) -> Any:
+        for source in (own for own in arguments if isinstance(own, loading.Source)):
+            source.spool_folder = spool_folder()
+        return _fetch(stage, *arguments)
+
+    body.__name__ = body.__qualname__ = stage.work.__name__
+    body.__doc__ = stage.work.__doc__
+    return retried_task(stage.name)(body)
+
+
 class AsTasks:
     """The chain's `run` inside a flow. It notes the state in which each task ended."""
 
@@ -175,6 +189,7 @@ class AsTasks:
         self.states: list[tuple[str, str]] = []
 
     def __call__(self, stage: Stage, *arguments: Any) -> Any:
-        state = globals()[stage.work.__name__](*arguments, return_state=True)
+        task = globals().get(stage.work.__name__) or _task_of(stage)
+        state = task(*arguments, return_state=True)
         self.states.append((stage.name, str(state.name)))
         return state.result()

@@ -1,0 +1,1 @@
+"""The statistics of measuring, on arrays in memory."""
