@@ -14,6 +14,7 @@ from nos_dask.pipeline.runner import Product, stage
 from nos_dask.pipeline.scoring import ScoredRows, Scorer
 from nos_dask.pipeline.stages.nuisances import Nuisances
 from nos_dask.pipeline.stages.pilot import Pilot
+from nos_dask.pipeline.stages.probabilities import Probabilities
 from nos_dask.stats.importance import ImportanceRule
 from nos_dask.stats.residuals import Residuals
 
@@ -108,9 +109,15 @@ def score_trial_rows(
     engine: Engine, table: UnlabelledTable, pilot: Pilot, nuisances: Nuisances, plan: Plan
 ) -> Basis:
     """Score some of the pilot's rows, by which the chances are scaled."""
-    fits, with_reduced = nuisances.fits, nuisances.fits.reduced is not None
-    scorer = UnlabelledScorer(fits, False, with_reduced, {}, table.proxy, table.jitter, False)
+    ordinary = replace(
+        Probabilities(table, nuisances, plan, ImportanceRule(), None).scorer, rules={}
+    )
+    assert not ordinary.skips_pilot
+    scorer = UnlabelledScorer(
+        **vars(ordinary), proxy=table.proxy, step=table.jitter, is_plain=False
+    )
     kept = pilot.kept[plan.learning.request].head(_TRIAL_ROWS)
     trial = scorer.score(in_memory(kept.table, kept.rows), scorer.used)
-    is_plain = bool(np.allclose(scorer.gains(trial), 1, rtol=0, atol=1e-4))
+    telling = trial.residuals[0].w.any(axis=0)
+    is_plain = bool(np.allclose(scorer.gains(trial)[telling], 1, rtol=0, atol=1e-4))
     return Basis(nuisances, plan, replace(scorer, is_plain=is_plain), trial)
