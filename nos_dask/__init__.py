@@ -26,6 +26,7 @@ _HOMES = {
     "fit": "api.analysis",
     "load": "results.result",
     "simulate": "api.files",
+    "table": "results.side_by_side",
     "verify": "api.audit",
 }
 

@@ -38,9 +38,12 @@ METHODS = {
 if TYPE_CHECKING:
     ModelName = str
     MethodName = str
+    FormatName = str
 else:
     ModelName, MethodName = Literal[tuple(registry.MODELS)], Literal[("auto", *METHODS)]
+    FormatName = Literal[tuple(registry.SOURCES)]
 ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
+TABLE_FORMATS = ("text", "markdown", "html", "csv", "latex")
 SMALLEST_PILOT = 100
 NO_OUTCOME = "(no outcome)"  # as y, it names no stored column: whoever reads the rows adds it
 
@@ -226,6 +229,17 @@ class Execution(Options):
     )
     catalog: str | None = Field(
         default=None, description="Catalog file; ./data_catalog.yaml if omitted."
+    )
+
+
+class Access(Options):
+    """How Python opens a path or URL. Elsewhere a catalog entry says it."""
+
+    storage_options: dict[str, Any] | None = Field(
+        default=None, repr=False, description="Passed to fsspec."
+    )
+    format: FormatName | None = Field(
+        default=None, description="The files' format, where their names do not tell."
     )
 
 

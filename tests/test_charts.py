@@ -13,6 +13,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from support import QUICK, table
 
 import nos_dask as nos
@@ -53,7 +54,7 @@ def test_intervals_stand_where_the_axis_says(result):
 
 
 def test_bars_are_stacked_to_their_values(result):
-    (axes,) = plots.figures_of(result)["Shares of the variance"].axes
+    (axes,) = result.plots()["Shares of the variance"].figure(Figure().add_subplot()).axes
     ends = {bars.get_label(): np.array(bars.get_segments())[:, :, 0] for bars in axes.collections}
     for cause, share in result.shares.items():
         end = result.shares.cumsum(axis=1)[cause]

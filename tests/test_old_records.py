@@ -21,7 +21,7 @@ def test_it_opens_whole_and_verifies(release, name):
     result = nos.load(record)
     assert len(nos.verify(record)) == 2
     assert result.provenance["versions"]["nos-dask"] == release
-    assert result.export("csv").split()[0] == (record / "summary.csv").read_text().split()[0]
+    assert result.export("csv").startswith((record / "summary.csv").read_text().split()[0])
     assert "d1" in result.nuisances.index
     assert json.loads(json.dumps(result.to_dict()))["n"] == result.n
     assert result.advice in str(result)

@@ -5,9 +5,11 @@ import hashlib
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from html import escape
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -191,20 +193,51 @@ def test_users_text_stays_text(hostile):
     assert float(rows[2][1]) == hostile.coef["d2"]
 
 
-@pytest.mark.slow
-def test_the_report_in_a_browser(hostile, tmp_path):
+def in_a_browser(path):
+    """The page once it has loaded."""
     browser = shutil.which("chromium") or pytest.skip("Chromium is not installed")
-    hostile.save("run")
     quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     arguments = [
         *quiet.split(),
         "--disable-component-update",
         "--disable-sync",
-        f"--user-data-dir={tmp_path}/b",
+        f"--user-data-dir={os.getcwd()}/browser",
     ]
     arguments += ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
-    line = [browser, *arguments, "--dump-dom", (tmp_path / "run/report.html").as_uri()]
-    page = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True).stdout
+    line = [browser, *arguments, "--dump-dom", Path(path).absolute().as_uri()]
+    return subprocess.run(line, capture_output=True, text=True, timeout=120, check=True).stdout
+
+
+MEASURING = """<script>onload = () => {
+  const page = frames[0].document, texts = page.createTreeWalker(page.body, NodeFilter.SHOW_TEXT);
+  const overflow = page.documentElement.scrollWidth > frames[0].innerWidth;
+  const found = {words: 0, broken: [], overflow};
+  for (let text; text = texts.nextNode();) for (const word of text.data.matchAll(/\\w+/g)) {
+    const range = page.createRange();
+    range.setStart(text, word.index), range.setEnd(text, word.index + word[0].length);
+    found.words++;
+    if (range.getClientRects().length > 1) found.broken.push(word[0]);
+  }
+  document.title = JSON.stringify(found);
+}</script>"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [360, 1_280])
+def test_the_report_breaks_no_word_and_fits_the_window(width):
+    long = "customer_lifetime_discount_percentage_last_quarter"
+    frame = rich_table().rename(columns={"y": long, "d1": f"{long}_1", "g": f"{long}_group"})
+    result = nos.fit(frame, **QUICK | {"y": long, "d": [f"{long}_1", "d2"]}, by=f"{long}_group")
+    window = f'<iframe width={width} srcdoc="{escape(result.report())}"></iframe>'
+    Path("page.html").write_text(window + MEASURING)
+    found = json.loads(re.search("<title>({.*})</title>", in_a_browser("page.html"))[1])
+    assert found.pop("words") > 300
+    assert found == {"broken": [], "overflow": False}
+
+
+@pytest.mark.slow
+def test_the_report_in_a_browser(hostile):
+    page = in_a_browser(f"{hostile.save('run')}/report.html")
     assert "<script" not in page
     assert "http" not in page.replace("http-equiv", "").split("Provenance")[0].split("base64")[0]
     for expected in (

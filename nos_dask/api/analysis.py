@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nos_dask.api.files import generated
+from nos_dask.api.keywords import spelled_out
 from nos_dask.data.catalog import Secrets, fill_in, read_catalog
 from nos_dask.errors import DataError, NosWarning, OptionError, suggest
 from nos_dask.pipeline.chain import analyse
@@ -76,22 +77,17 @@ def prepare(
     return Request(Source(data, storage, kind, name), analyses, execution)
 
 
+@spelled_out
 def fit(data: Any, **options: Any) -> Result:
     """Estimate the effects of treatments `d` on the outcome `y`, controlling for `x`.
 
     `data` is a catalog name, a path or URL (Parquet, Zarr, CSV), a pandas, Arrow, polars or Dask
-    frame, or a dict of NumPy or Dask arrays. `storage_options` go to fsspec. The other options:
+    frame, or a dict of NumPy or Dask arrays.
     """
     (result,) = prepare(data, options).run()
     for warning in result.facts.warnings:
         warnings.warn(warning, NosWarning, stacklevel=2)
     return result
-
-
-fit.__doc__ = (fit.__doc__ or "") + "".join(
-    f"\n    {name}: {field.description}"
-    for name, field in (Analysis.model_fields | Execution.model_fields).items()
-)
 
 
 def variations_of(learners: Any, criteria: Any, seeds: Any) -> list[dict[str, Any]]:
@@ -116,6 +112,7 @@ def variations_of(learners: Any, criteria: Any, seeds: Any) -> list[dict[str, An
     return [{key: value for part in parts for key, value in part.items()} for parts in found]
 
 
+@spelled_out
 def compare(
     data: Any, *, learners: Any = (), criteria: Any = (), seeds: Any = (), **options: Any
 ) -> Comparison:

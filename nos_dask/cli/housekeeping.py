@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 import nos_dask as nos
-from nos_dask.cli.options import flags, given
-from nos_dask.errors import redact
-from nos_dask.spec import Caching, Conversion, Execution, Simulation
+from nos_dask.cli.options import flags, given, to_file
+from nos_dask.errors import OptionError, redact
+from nos_dask.spec import TABLE_FORMATS, Caching, Conversion, Execution, Simulation
 
 
 @click.command()
@@ -48,19 +48,37 @@ def diff(first: str, second: str) -> None:
 @click.argument("record")
 @click.option(
     "--format",
-    type=click.Choice(["html", "text", "markdown", "csv", "latex"]),
+    type=click.Choice(TABLE_FORMATS),
     default="html",
     show_default=True,
     help="The whole report as html or text, or the table of effects.",
 )
-@click.option("--out", metavar="FILENAME", default="-", help="File to write.")
+@to_file
 def report(record: str, format: str, out: str) -> None:
     """Print a run record's report."""
-    from nos_dask.data.faults import writing
-
     result = nos.load(record)
     whole = {"html": result.report, "text": result.__repr__}
-    text = whole[format]() if format in whole else result.export(format).rstrip("\n")
+    _write(whole[format]() if format in whole else result.export(format), out)
+
+
+@click.command()
+@click.argument("records", nargs=-1, required=True)
+@click.option(
+    "--label", multiple=True, help="A column's heading, in place of its path. Repeatable."
+)
+@click.option("--format", type=click.Choice(TABLE_FORMATS), default="text", show_default=True)
+@to_file
+def table(records: tuple[str, ...], label: tuple[str, ...], format: str, out: str) -> None:
+    """Put the effects of run RECORDS side by side."""
+    if label and not len(set(label)) == len(label) == len(records):
+        raise OptionError(f"give each of the {len(records)} records a --label of its own, or none")
+    _write(nos.table(dict(zip(label, records)) or records, format), out)
+
+
+def _write(text: str, out: str) -> None:
+    from nos_dask.data.faults import writing
+
+    text = text.rstrip("\n")
     if out == "-":
         return click.echo(text.encode())
     with writing(out), open(out, "w", encoding="utf-8") as file:
@@ -94,4 +112,4 @@ def cache(cache: str | None, prune: bool, older_than: float) -> None:
     click.echo(f"{store.location} holds {len(sizes)} entries, {sum(sizes) / 2**20:.1f} MB.")
 
 
-COMMANDS = [simulate, convert, verify, diff, report, catalog, cache]
+COMMANDS = [simulate, convert, verify, diff, report, table, catalog, cache]

@@ -45,4 +45,5 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 direct = click.option("--direct", is_flag=True, help="Run without Prefect, and without its cache.")
+to_file = click.option("--out", metavar="FILENAME", default="-", help="File to write.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only the result, as JSON.")

@@ -5,24 +5,20 @@ import re
 from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import yaml
 from pydantic import Field
 
-from nos_dask import limits, registry
+from nos_dask import limits
 from nos_dask.data.combinations import as_one
 from nos_dask.errors import OptionError, suggest
-from nos_dask.spec import Analysis, Options, Simulation, parse
+from nos_dask.spec import Analysis, FormatName, Options, Simulation, parse
 
 FILE_NAME = "data_catalog.yaml"
 VERSION = 2
 ROLE_KEYS = ("y", "d", "x", "z", "categorical", "cluster", "weights", "by")
 Secrets = Callable[[str], str]
-if TYPE_CHECKING:
-    FormatName = str
-else:
-    FormatName = Literal[tuple(registry.SOURCES)]
 
 
 class NeedsFlow(OptionError):

@@ -8,8 +8,9 @@ import pandas as pd
 
 from nos_dask.data.storage import Location, new_folder
 from nos_dask.results import plots
+from nos_dask.results.drawing import Plot
 from nos_dask.results.result import Result
-from nos_dask.results.tables import SUFFIXES, export, plain_text
+from nos_dask.results.tables import SUFFIXES, Grid, export
 from nos_dask.spec import METHODS, Analysis
 
 
@@ -46,7 +47,7 @@ class Comparison:
     def to_dict(self) -> list[dict[str, Any]]:
         return self.table.reset_index().to_dict("records")
 
-    def plot(self) -> str:
+    def plot(self) -> Plot:
         """The intervals, as SVG."""
         return plots.intervals({"95% interval": self.table})
 
@@ -59,6 +60,12 @@ class Comparison:
                 folder.fs.pipe_file(folder.path(name), text.encode())
         return str(target)
 
-    def __repr__(self) -> str:
+    def _grid(self) -> Grid:
         warnings = dict.fromkeys(w for result in self.results for w in result.facts.warnings)
-        return "\n".join([plain_text(self.table), *warnings])
+        return Grid.of(self.table, list(warnings))
+
+    def __repr__(self) -> str:
+        return self._grid().text()
+
+    def _repr_html_(self) -> str:
+        return self._grid().html()

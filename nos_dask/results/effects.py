@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from nos_dask.errors import OptionError
-from nos_dask.results.tables import SMALLEST_P, export, plain_text
+from nos_dask.results.about import About, labelled
+from nos_dask.results.tables import SMALLEST_P, Exported, Grid, export, plain_text
 from nos_dask.stats import inference
 from nos_dask.stats.estimate import Estimate
 from nos_dask.stats.importance import linear_combinations
@@ -16,9 +17,9 @@ _CAUSES = {"sampling": "sampling", "data": "data", "pilot": "allowance"}
 
 
 class Effects:
-    def __init__(self, index: pd.Index, estimate: Estimate) -> None:
+    def __init__(self, index: pd.Index, estimate: Estimate, about: About) -> None:
         self._index, self._estimate, self._dof = index, estimate, estimate.dof
-        self._covariance = estimate.covariance
+        self._covariance, self.about = estimate.covariance, about
 
     @property
     def coef(self) -> pd.Series:
@@ -84,9 +85,12 @@ class Effects:
         dof = None if self._dof is None else inference.fewest(self._dof[matrix.any(axis=0)])
         return Test.wald(statistic, rank, dof)
 
-    def export(self, format: str) -> str:
-        """The summary as markdown, csv or latex."""
-        return export(self.summary, format)
+    def export(self, format: str) -> Exported:
+        """The summary and the facts behind it, as text, markdown, html, csv or latex."""
+        return export(self.summary, format, labelled(self.about))
 
     def __repr__(self) -> str:
         return plain_text(self.summary)
+
+    def _repr_html_(self) -> str:
+        return Grid.of(self.summary).html()

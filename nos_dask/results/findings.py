@@ -8,6 +8,7 @@ import pandas as pd
 from nos_dask import registry
 from nos_dask.errors import OptionError, listed
 from nos_dask.models import model_named
+from nos_dask.results.about import describe
 from nos_dask.results.effects import Effects
 from nos_dask.results.facts import Facts
 from nos_dask.spec import METHODS
@@ -37,7 +38,8 @@ class Findings(Effects):
     def __init__(
         self, evidence: Evidence, estimates: Estimates, facts: Facts, origin: Origin
     ) -> None:
-        super().__init__(pd.Index(facts.treatments, name="treatment"), estimates.overall)
+        index = pd.Index(facts.treatments, name="treatment")
+        super().__init__(index, estimates.overall, describe(facts, facts.method))
         self.evidence, self.estimates, self.facts, self.origin = evidence, estimates, facts, origin
         self.n, self.r, self.seed = facts.n, facts.r, facts.seed
         self.model, self.method, self.dropped = facts.model, facts.method, facts.dropped
@@ -85,13 +87,13 @@ class Findings(Effects):
     def scan(self) -> Effects | None:
         """The estimate from every row, where the same read also served a subsample."""
         found = self.estimates.scan
-        return Effects(self._index, found) if found else None
+        return Effects(self._index, found, describe(self.facts, "scan")) if found else None
 
     @property
     def subsample(self) -> Effects | None:
         """The optimal subsample's estimate, where it stands beside the one from every row."""
         found = self.estimates.subsample
-        return Effects(self._index, found) if found else None
+        return Effects(self._index, found, describe(self.facts, "optimal")) if found else None
 
     @property
     def groups(self) -> Effects | None:
@@ -102,7 +104,7 @@ class Findings(Effects):
         labels = ["(missing)" if label is None else label for label in facts.groups]
         pairs = [(label, name) for label in labels for name in facts.treatments]
         index = pd.MultiIndex.from_tuples(pairs, names=[facts.by, "treatment"])
-        return Effects(index, self.estimates.by_group)
+        return Effects(index, self.estimates.by_group, self.about)
 
     def test_equal_groups(self) -> Test:
         found = self.estimates.by_group

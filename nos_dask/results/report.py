@@ -9,14 +9,14 @@ import pandas as pd
 from nos_dask.models.base import Section
 from nos_dask.results import plots, summary
 from nos_dask.results.findings import Findings
-from nos_dask.results.tables import cells
+from nos_dask.results.tables import Grid
 
 
 @cache
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("nos_dask.results", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-    environment.globals |= {"cells": cells, "data_url": plots.data_url}
+    environment.globals |= {"Grid": Grid, "data_url": plots.data_url}
     return environment.get_template("report.html")
 
 

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from nos_dask.results import plots, record, report, summary
+from nos_dask.results.drawing import Plots
 from nos_dask.results.findings import Findings
 
 
@@ -20,8 +21,8 @@ class Result(Findings):
         """Write a run record into a new folder, and return where it is."""
         return record.save(self, path, probabilities, storage_options)
 
-    def plots(self) -> dict[str, str]:
-        """Charts as SVG, by title."""
+    def plots(self) -> Plots:
+        """Charts by title. Each is SVG text, and its `figure()` draws it with Matplotlib."""
         return plots.plots_of(self)
 
     def report(self) -> str:

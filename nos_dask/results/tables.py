@@ -1,12 +1,15 @@
-"""Tables as Markdown, CSV and LaTeX. Users' text stays text in each."""
+"""Tables as text, Markdown, HTML, CSV and LaTeX. Users' text stays text in each."""
 
+import html
 import re
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import pandas as pd
 
 from nos_dask.errors import OptionError
+from nos_dask.spec import TABLE_FORMATS
 
 SUFFIXES = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 # On a billion rows, four digits would show an interval's two ends alike.
@@ -48,35 +51,122 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)", r"\\\g<0>", show(text))
 
 
-def cells(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
-    """The header, the rows, and how many leading columns are labels."""
-    names = ["" if name is None else name for name in table.index.names]
-    labels = (label if isinstance(label, tuple) else (label,) for label in table.index)
-    rows = [
-        [*map(show, map(str, label)), *map(_cell, row, table.columns)]
-        for label, row in zip(labels, table.itertuples(index=False))
-    ]
-    return [show(name) for name in (*names, *table.columns)], rows, len(names)
+@dataclass(frozen=True)
+class Grid:
+    """Cells as they are shown, before any format's escapes."""
 
+    header: list[str]
+    blocks: list[list[list[str]]]  # of rows, with a rule between two blocks
+    labels: int  # how many leading columns are no numbers
+    notes: Sequence[str] = ()
 
-def export(table: pd.DataFrame, format: str) -> str:
-    header, rows, labels = cells(table)
-    numbers = len(header) - labels
-    if format == "markdown":
-        lines = [" | ".join(map(escape_markdown, row)) for row in (header, *rows)]
-        lines.insert(1, " | ".join(["---"] * labels + ["---:"] * numbers))
-        return "".join(f"| {line} |\n" for line in lines)
-    if format == "latex":
+    @classmethod
+    def of(cls, table: pd.DataFrame, notes: Sequence[str] = ()) -> Self:
+        names = ["" if name is None else name for name in table.index.names]
+        labels = (label if isinstance(label, tuple) else (label,) for label in table.index)
+        rows = [
+            [*map(show, map(str, label)), *map(_cell, row, table.columns)]
+            for label, row in zip(labels, table.itertuples(index=False))
+        ]
+        return cls([show(name) for name in (*names, *table.columns)], [rows], len(names), notes)
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [row for block in self.blocks for row in block]
+
+    def _by_column(self, label: str, number: str) -> list[str]:
+        return [label] * self.labels + [number] * (len(self.header) - self.labels)
+
+    def text(self) -> str:
+        widths = [max(map(len, column)) for column in zip(self.header, *self.rows)]
+        styles = [f"{side}{width}" for side, width in zip(self._by_column("<", ">"), widths)]
+
+        def line(row: list[str]) -> str:
+            return "  ".join(map(format, row, styles)).rstrip()
+
+        first, *others = self.blocks
+        blocks = [map(line, [self.header, *first]), *(map(line, own) for own in others), self.notes]
+        return "\n\n".join(filter(None, map("\n".join, blocks)))
+
+    def markdown(self) -> str:
+        lines = [" | ".join(map(escape_markdown, row)) for row in (self.header, *self.rows)]
+        lines.insert(1, " | ".join(self._by_column("---", "---:")))
+        notes = "".join(f"- {escape_markdown(note)}\n" for note in self.notes)
+        return "".join(f"| {line} |\n" for line in lines) + (notes and f"\n{notes}")
+
+    def latex(self) -> str:
         escapes = str.maketrans(_LATEX)
-        top, *body = (
-            " & ".join(c.translate(escapes) for c in row) + r" \\" for row in (header, *rows)
-        )
-        start = rf"\begin{{tabular}}{{{'l' * labels}{'r' * numbers}}}"
-        return "\n".join([start, r"\hline", top, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
-    if format == "csv":
-        flat = table.reset_index(allow_duplicates=True)
-        return flat.map(_inert).rename(columns=_inert).to_csv(index=False, lineterminator="\n")
-    raise OptionError(f"format must be markdown, csv or latex, not {format!r}")
+
+        def line(row: list[str]) -> str:
+            return " & ".join(cell.translate(escapes) for cell in row) + r" \\"
+
+        lines = [rf"\begin{{tabular}}{{{''.join(self._by_column('l', 'r'))}}}", r"\hline"]
+        for block in [self.header], *self.blocks:
+            lines += [*map(line, block), r"\hline"]
+        across = rf"\multicolumn{{{len(self.header)}}}{{l}}"
+        lines += [rf"{across}{{{note.translate(escapes)}}} \\" for note in self.notes]
+        return "\n".join([*lines, r"\end{tabular}", ""])
+
+    def html(self) -> str:
+        """It carries its own alignment, so that it can be pasted into any page."""
+        left = ' class="label" style="text-align: left"'
+        sides = self._by_column(left, "")
+
+        def part(name: str, rows: list[list[str]], tag: str) -> str:
+            cells = (
+                (f"<{tag}{s}>{html.escape(c)}</{tag}>" for c, s in zip(r, sides)) for r in rows
+            )
+            return "\n".join(
+                [f"<{name}>", *(f"<tr>{''.join(c)}</tr>" for c in cells), f"</{name}>"]
+            )
+
+        parts = [part("thead", [self.header], "th"), *(part("tbody", b, "td") for b in self.blocks)]
+        if self.notes:
+            notes = "<br />".join(map(html.escape, self.notes))
+            parts.append(f'<tfoot><tr><td colspan="{len(sides)}"{left}>{notes}</td></tr></tfoot>')
+        # A notebook would typeset whatever lies between two dollar signs.
+        start = '<table class="tex2jax_ignore mathjax_ignore" style="text-align: right">'
+        return "\n".join([start, *parts, "</table>", ""])
+
+
+class Exported(str):
+    """A table in one format. A notebook shows it as a table, unless it is CSV or LaTeX."""
+
+    _grid: Grid | None = None
+
+    @classmethod
+    def of(cls, format: str, grid: Grid, values: pd.DataFrame) -> Self:
+        """CSV takes the `values`, in full precision. The others take the `grid`."""
+        if format not in TABLE_FORMATS:
+            raise OptionError(f"format must be one of {', '.join(TABLE_FORMATS)}, not {format!r}")
+        made = cls(_csv(values) if format == "csv" else getattr(grid, format)())
+        made._grid = None if format in ("csv", "latex") else grid
+        return made
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str | None:
+        return self._grid.html() if self._grid else None
+
+
+def export(table: pd.DataFrame, format: str, about: dict[str, Any] | None = None) -> Exported:
+    """The facts in `about` are notes below the table. In CSV they are further columns."""
+    about = about or {}
+    notes = [show(f"{label}: {show_fact(value)}") for label, value in about.items()]
+    return Exported.of(format, Grid.of(table, notes), table.assign(**about))
+
+
+def show_fact(value: Any) -> str:
+    return f"{value:,}" if isinstance(value, int) else show(value)
+
+
+def _csv(table: pd.DataFrame) -> str:
+    flat = table.reset_index(allow_duplicates=True)
+    # As objects, or else a count beside fractions would become a float.
+    rows = [list(map(_inert, row)) for row in flat.itertuples(index=False)]
+    safe = pd.DataFrame(rows, columns=list(map(_inert, flat.columns)), dtype=object)
+    return safe.to_csv(index=False, lineterminator="\n")
 
 
 def _inert(value: Any) -> Any:
@@ -86,18 +176,5 @@ def _inert(value: Any) -> Any:
     )
 
 
-def format_of(path: str) -> str:
-    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
-        raise OptionError(f"{path} must end in .md, .csv or .tex")
-    return SUFFIXES[suffix]
-
-
 def plain_text(table: pd.DataFrame) -> str:
-    header, rows, labels = cells(table)
-    widths = [max(map(len, column)) for column in zip(header, *rows)]
-    return "\n".join(
-        "  ".join(
-            c.ljust(w) if j < labels else c.rjust(w) for j, (c, w) in enumerate(zip(row, widths))
-        )
-        for row in (header, *rows)
-    )
+    return Grid.of(table).text()
