@@ -19,15 +19,18 @@ __version__ = "0.2.0"
 
 # Imported on first use, so that neither `--help` nor reading a record waits for the learners.
 _HOMES = {
+    "MeasuringPlan": "api.measuring",
     "Result": "results.result",
     "compare": "api.analysis",
     "convert": "api.files",
     "diff": "api.audit",
     "fit": "api.analysis",
-    "load": "results.result",
+    "history": "api.history",
+    "load": "api.records",
+    "select": "api.measuring",
     "simulate": "api.files",
     "table": "results.side_by_side",
-    "verify": "api.audit",
+    "verify": "api.records",
 }
 
 __all__ = [

@@ -4,9 +4,13 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from nos_dask.api.audit import diff as diff
-from nos_dask.api.audit import verify as verify
 from nos_dask.api.files import convert as convert
 from nos_dask.api.files import simulate as simulate
+from nos_dask.api.history import history as history
+from nos_dask.api.measuring import MeasuringPlan as MeasuringPlan
+from nos_dask.api.measuring import select as select
+from nos_dask.api.records import load as load
+from nos_dask.api.records import verify as verify
 from nos_dask.errors import ClusterError as ClusterError
 from nos_dask.errors import ConvergenceError as ConvergenceError
 from nos_dask.errors import DataError as DataError
@@ -18,7 +22,6 @@ from nos_dask.errors import RecordError as RecordError
 from nos_dask.errors import StorageError as StorageError
 from nos_dask.results.comparison import Comparison
 from nos_dask.results.result import Result as Result
-from nos_dask.results.result import load as load
 from nos_dask.results.side_by_side import table as table
 
 __version__: str

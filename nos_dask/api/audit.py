@@ -18,7 +18,7 @@ from nos_dask.stats.estimate import Estimates, estimate
 _TOLERANCE = 1e-6  # in standard errors
 
 
-def _agree(left: Estimates, right: Estimates) -> bool:
+def agree(left: Estimates, right: Estimates) -> bool:
     for a, b in zip(vars(left).values(), vars(right).values()):
         if a is None or b is None or a.theta.shape != b.theta.shape:
             if a is not b:
@@ -55,7 +55,7 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     """
     check_files(Location(path), everything=True)
     recorded = load(path)
-    if not _agree(recorded.estimates, estimate(recorded.evidence)):
+    if not agree(recorded.estimates, estimate(recorded.evidence)):
         raise RecordError(f"the estimates in {path} do not follow from its residuals and sums")
     if not _shows(recorded, read_file(Location(path), "summary.csv")):
         raise RecordError(f"summary.csv in {path} does not show the recorded estimates")
@@ -79,7 +79,7 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     now = replayed.provenance["data"]
     same_listing = now["fingerprint"] == was["data"]["fingerprint"]
     again = estimate(replayed.evidence.under_rules_of(recorded.evidence))
-    if not _agree(recorded.estimates, again) or recorded.n != replayed.n:
+    if not agree(recorded.estimates, again) or recorded.n != replayed.n:
         changed = _changes(was["versions"], replayed.provenance["versions"])
         cause = f"these versions differ: {', '.join(changed) or 'none'}"
         cause = cause if same_listing else "the data's fingerprint differs from the record's"

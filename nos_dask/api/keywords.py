@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from nos_dask.spec import Analysis, Execution, Access, shown_default
+from nos_dask.spec import Access, Analysis, Execution, shown_default
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 KEYWORDS = Analysis.model_fields | Execution.model_fields | Access.model_fields

@@ -79,7 +79,7 @@ def _replay_fit(
     if plan.labels(labels, y, options).checksum != was["labels"]:
         raise RecordError(f"{path} comes from other labels")
     replayed = plan.fit(labels, y=y, data=data, **options)
-    if not audit._agree(recorded.estimates, replayed.estimates):
+    if not audit.agree(recorded.estimates, replayed.estimates):
         changed = ", ".join(audit.diff(recorded, replayed).versions) or "none"
         raise RecordError(
             f"the replay gives other estimates than {path}; these versions differ: {changed}"

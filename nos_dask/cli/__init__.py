@@ -8,11 +8,13 @@ import sys
 import click
 
 from nos_dask import __version__
-from nos_dask.cli import analysing, housekeeping
+from nos_dask.cli import analysing, history, housekeeping, measuring
 from nos_dask.cli.exits import OrderlyGroup
 
+_MODULES = analysing, measuring, history, housekeeping
 
-@click.group(cls=OrderlyGroup, commands=[*analysing.COMMANDS, *housekeeping.COMMANDS])
+
+@click.group(cls=OrderlyGroup, commands=[own for module in _MODULES for own in module.COMMANDS])
 @click.version_option(__version__, prog_name="nos-dask")
 def main() -> None:
     """Treatment effects with machine-learned controls on very large tables."""

@@ -12,13 +12,13 @@ from nos_dask.errors import OptionError
 from nos_dask.spec import Analysis, Caching, Execution, Outputs, Study, Variations, take
 
 
-def _through_flow(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
+def through_flow(name: str, parameters: dict[str, Any]) -> dict[str, Any]:
     from nos_dask.flows import definitions, server
 
     return server.run_here(getattr(definitions, name), parameters)
 
 
-def _show(shown: dict[str, Any], as_json: bool) -> None:
+def print_outcome(shown: dict[str, Any], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(shown["json"]))
     else:
@@ -36,10 +36,10 @@ def _estimate(flow: str, typed: dict[str, Any], direct: bool, as_json: bool) -> 
     if take(Caching, options).cache and direct:
         raise OptionError("--direct uses no cache, so --cache does not apply")
     if direct:
-        return _show(Job.of(options, flow == "compare").run_directly(), as_json)
+        return print_outcome(Job.of(options, flow == "compare").run_directly(), as_json)
     with suppress(NeedsFlow):
         Job.of(options, flow == "compare").request.check()
-    _show(_through_flow(flow, given(typed)), as_json)
+    print_outcome(through_flow(flow, given(typed)), as_json)
 
 
 @click.command()
@@ -74,7 +74,7 @@ def study(direct: bool, **typed: Any) -> None:
     from nos_dask.api.jobs import StudyJob
 
     job = StudyJob.of(given(typed))
-    _show(job.outcome(job.run()) if direct else _through_flow("study", given(typed)), False)
+    print_outcome(job.outcome(job.run()) if direct else through_flow("study", given(typed)), False)
 
 
 @click.command()

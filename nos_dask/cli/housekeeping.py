@@ -6,7 +6,7 @@ import click
 
 import nos_dask as nos
 from nos_dask.cli.options import flags, given, to_file
-from nos_dask.errors import OptionError, redact
+from nos_dask.errors import OptionError, RecordError, redact
 from nos_dask.spec import TABLE_FORMATS, Caching, Conversion, Execution, Simulation
 
 
@@ -30,6 +30,8 @@ def convert(**typed: Any) -> None:
 @click.command()
 @click.argument("record")
 @click.option("--data", help="Also check these data against the record, and replay the run.")
+@click.option("--plan", help="To replay a result from labels: its plan.")
+@click.option("--labels", multiple=True, help="To replay what came from labels. Repeatable.")
 @flags(Execution)
 def verify(record: str, **typed: Any) -> None:
     """Check a run record's checksums, and recompute its estimates."""
@@ -56,7 +58,8 @@ def diff(first: str, second: str) -> None:
 @to_file
 def report(record: str, format: str, out: str) -> None:
     """Print a run record's report."""
-    result = nos.load(record)
+    if not isinstance(result := nos.load(record), nos.Result):
+        raise RecordError(f"{record} is a plan, which has no report: its rows are in rows.csv")
     whole = {"html": result.report, "text": result.__repr__}
     _write(whole[format]() if format in whole else result.export(format), out)
 

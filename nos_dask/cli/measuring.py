@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nos_dask.cli.analysing import _show, _through_flow
+from nos_dask.cli.analysing import print_outcome, through_flow
 from nos_dask.cli.options import as_json, direct, flags, given
 from nos_dask.errors import OptionError
 from nos_dask.measuring.options import Destination, Extension, Labelling, Selection, Shared
@@ -26,11 +26,11 @@ def _run(flow: str, typed: dict[str, Any], direct: bool, as_json: bool) -> None:
     if direct:
         job = JOBS[flow].of(options)
         with job.setting.running() as run:
-            return _show(job.run(run), as_json)
+            return print_outcome(job.run(run), as_json)
     with suppress(NeedsFlow):
         subject = JOBS[flow].of(options).setting.subject
         subject.source.find().roles(subject.analysis)
-    _show(_through_flow(flow, given(typed)), as_json)
+    print_outcome(through_flow(flow, given(typed)), as_json)
 
 
 @click.command()
