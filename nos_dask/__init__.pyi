@@ -67,7 +67,7 @@ def compare(
 
     y: Outcome: a column, or an expression such as log(units).
     d: Treatments: columns or expressions.
-    x: Controls: columns, patterns, expressions or a:b; '*' is all the rest.
+    x: Controls: columns, patterns, expressions or a:b. '*' is all the rest, and [] is none.
     z: Instruments: columns or expressions; they imply model pliv.
     categorical: Controls to treat as categories, whatever type.
     where: Row filter, such as: year >= 2020 and a == 'b'.
@@ -141,7 +141,7 @@ def fit(
 
     y: Outcome: a column, or an expression such as log(units).
     d: Treatments: columns or expressions.
-    x: Controls: columns, patterns, expressions or a:b; '*' is all the rest.
+    x: Controls: columns, patterns, expressions or a:b. '*' is all the rest, and [] is none.
     z: Instruments: columns or expressions; they imply model pliv.
     categorical: Controls to treat as categories, whatever type.
     where: Row filter, such as: year >= 2020 and a == 'b'.

@@ -85,8 +85,8 @@ class Analysis(Options):
     y: str = Field(description="Outcome: a column, or an expression such as log(units).")
     d: Names = Field(min_length=1, description="Treatments: columns or expressions.")
     x: Names = Field(
-        min_length=1,
-        description="Controls: columns, patterns, expressions or a:b; '*' is all the rest.",
+        description="Controls: columns, patterns, expressions or a:b. '*' is all the rest, "
+        "and [] is none."
     )
     z: Names = Field(
         default=(), description="Instruments: columns or expressions; they imply model pliv."

@@ -20,7 +20,8 @@ FRAME = table(3_000)
         ("t.parquet", {"x": "w*"}, "matches no free column"),
         ("t.parquet", {"x": ["x1", "d1"]}, "'d1' has two roles: d and x"),
         ("t.parquet", {"d": ["d1", "d1"]}, "'d1' is given twice"),
-        ("t.parquet", {"x": []}, "option 'x' is required"),
+        ("t.parquet", {"x": []}, "option 'x' is required"),  # no flag at all
+        ("t.parquet", {"x": ""}, "x: unknown column ''"),
         ("t.parquet", {"y": "label"}, "outcome 'label' must be numeric"),
         ("t.parquet", {"z": "revenue"}, "fewer instruments (1) than treatments (2)"),
         ("t.parquet", {"r0": 3_000}, "r0 = 3,000 leaves too little of the 3,000 rows"),

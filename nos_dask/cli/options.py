@@ -37,11 +37,13 @@ def flags(*kinds: type[Options], but: tuple[str, ...] = ()) -> Callable:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The flags that were typed, so that the others are left to the catalog."""
+    """The flags that were typed, so that the others are left to the catalog.
+
+    A repeatable flag that is absent says nothing, so an empty list is typed as [].
+    """
     typed = {name: value for name, value in options.items() if value not in (None, ())}
-    return {
-        name: list(value) if isinstance(value, tuple) else value for name, value in typed.items()
-    }
+    lists = {name: value for name, value in typed.items() if isinstance(value, tuple)}
+    return typed | {name: [] if value == ("[]",) else list(value) for name, value in lists.items()}
 
 
 direct = click.option("--direct", is_flag=True, help="Run without Prefect, and without its cache.")
