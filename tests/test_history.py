@@ -5,10 +5,9 @@ import json
 from pathlib import Path
 
 import pytest
-from support import ROLES, table
+from support import ROLES, cli, table
 
 import nos_dask as nos
-from nos_dask.api.history import history
 
 OPTIONS = ROLES | {"learner": "lasso", "seed": 1}
 
@@ -38,7 +37,7 @@ def runs():
 
 
 def test_runs_come_in_order_of_time_with_what_changed(runs):
-    found = history("runs", plot="history.svg")
+    found = nos.history("runs", plot="history.svg")
     assert found["coef"].tolist() == [own for run in runs for own in run.coef]
     first = found[found["effect"] == "d1"].set_index("run")
     assert list(first["changed"].items()) == [
@@ -58,16 +57,24 @@ def test_runs_come_in_order_of_time_with_what_changed(runs):
 def test_a_damaged_record_is_left_out_aloud(runs):
     Path("runs/april/evidence.npz").write_bytes(b"")
     with pytest.warns(nos.NosWarning, match=r"Left out .*april/evidence\.npz does not match"):
-        assert "april" not in set(history("runs")["run"])
+        assert "april" not in set(nos.history("runs")["run"])
     with pytest.raises(nos.RecordError, match="does not match its checksum"):
-        history("runs/april")
+        nos.history("runs/april")
 
 
 def test_refusals():
     Path("empty").mkdir()
     with pytest.raises(nos.RecordError, match="empty holds no run record"):
-        history("empty")
+        nos.history("empty")
     with pytest.raises(nos.DataError, match="absent does not exist"):
-        history("absent")
+        nos.history("absent")
     with pytest.raises(nos.OptionError, match=r"must end in \.svg"):
-        history("empty", plot="history.png")
+        nos.history("empty", plot="history.png")
+
+
+def test_the_command_keeps_names_as_text(runs):
+    Path("runs/july/evidence.npz").write_bytes(b"")
+    outcome = cli("history", "runs", "--format", "csv")
+    assert outcome.stderr.startswith("warning: Left out of the history")
+    assert outcome.stdout.splitlines()[-1].startswith("'=june,2026-06-01 06:00:00+00:00,y,d2,")
+    assert "rows 1,000 -> 2,000" in cli("history", "runs").stdout

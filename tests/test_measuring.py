@@ -11,12 +11,11 @@ from support import assert_recovers, assert_same
 
 import nos_dask as nos
 from nos_dask import registry
-from nos_dask.api.measuring import select
 from nos_dask.models.plm import PartiallyLinear
 
 
 def measure(frame, **options):
-    plan = select(hidden(frame), **QUICK | options)
+    plan = nos.select(hidden(frame), **QUICK | options)
     return plan, plan.fit(labels_of(plan, frame), y="y")
 
 
@@ -150,7 +149,7 @@ def test_a_later_wave_goes_where_the_noise_is_and_reaches_its_target():
     frame = calls(40_000)
     loud = frame["x1"] > 1
     frame["y"] += 5 * frame["u"] * loud
-    plan = select(hidden(frame), **ROLES, r=1_000)
+    plan = nos.select(hidden(frame), **ROLES, r=1_000)
     more = plan.extend(labels_of(plan, frame), y="y", target_se=0.028)
     assert not set(more.rows["id"]) & set(plan.rows["id"])
     shares = [loud[wave["id"] - 100].mean() for wave in more.waves]
@@ -171,7 +170,7 @@ def test_a_later_wave_goes_where_the_noise_is_and_reaches_its_target():
 
 def test_work_that_stopped_partway_is_a_smaller_plan():
     frame = calls()
-    plan = select(hidden(frame), **QUICK, r=1_000)
+    plan = nos.select(hidden(frame), **QUICK, r=1_000)
     labels = labels_of(plan, frame)
     stopped = plan.fit(labels.assign(y=labels["y"].head(400)), y="y")
     assert_same(stopped, measure(frame, r=400)[1])
@@ -184,7 +183,7 @@ def test_gaps_that_depend_on_the_arm_are_weighted_back():
     frame, rng = calls(40_000), np.random.default_rng(1)
     frame["d"] = 1.0 * (rng.random(len(frame)) < 0.1)
     frame["y"] = EFFECT * frame["d"] + frame["x0"] + frame["u"]
-    plan = select(hidden(frame), **QUICK, r=4_000)
+    plan = nos.select(hidden(frame), **QUICK, r=4_000)
     rows = frame.merge(plan.rows)
     answered = rows[rng.random(len(rows)) < np.where(rows["d"], 0.2, 0.9)]
     with pytest.warns(nos.NosWarning, match="assumes that such gaps have nothing to do"):
@@ -196,7 +195,7 @@ def test_gaps_that_depend_on_the_arm_are_weighted_back():
 
 def test_a_rare_event_is_warned_of():
     frame = calls()
-    plan = select(hidden(frame), **QUICK, r=300)
+    plan = nos.select(hidden(frame), **QUICK, r=300)
     with pytest.warns(nos.NosWarning, match="A few labels make most of the variance"):
         plan.fit(plan.rows.assign(y=np.arange(300) % 100 == 0), y="y")
 
@@ -208,7 +207,7 @@ def test_neither_chunks_nor_threads_matter(batches_read):
     for threads, parts in ((1, 1), (2, 7)):
         data = pytest.importorskip("dask.dataframe").from_pandas(hidden(frame), npartitions=parts)
         where = "id < 3000 or id > 6000"  # some chunks have no usable row
-        plan = select(data, **ROLES, proxy="score", where=where, r=400, threads=threads)
+        plan = nos.select(data, **ROLES, proxy="score", where=where, r=400, threads=threads)
         more = plan.extend(labels_of(plan, frame), y="y", r=200)
         found.append((pd.concat(more.waves), more.fit(labels_of(more, frame), y="y")))
     assert len(set(batches_read)) > 1

@@ -13,8 +13,6 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from support import assert_same
 
 import nos_dask as nos
-from nos_dask.api.measuring import select
-from nos_dask.api.records import load, verify
 
 FRAME = calls(3_000)
 
@@ -22,7 +20,7 @@ FRAME = calls(3_000)
 @pytest.fixture
 def plan():
     hidden(FRAME).to_parquet("t.parquet", row_group_size=700)
-    found = select("t.parquet", **QUICK, r=300)
+    found = nos.select("t.parquet", **QUICK, r=300)
     found.save("plan")
     return found
 
@@ -41,17 +39,17 @@ def resign(folder, name, text):
 
 
 def test_a_loaded_plan_fits_and_extends_as_the_fresh_one(plan, labels):
-    loaded = load("plan")
+    loaded = nos.load("plan")
     pd.testing.assert_frame_equal(loaded.rows, plan.rows)
     pd.testing.assert_frame_equal(pd.read_csv("plan/rows.csv"), plan.rows)
     assert_same(loaded.fit(labels, y="y"), plan.fit(labels, y="y"))
     loaded.extend(labels, y="y", r=100).save("more")
-    pd.testing.assert_frame_equal(load("more").rows, plan.extend(labels, y="y", r=100).rows)
+    pd.testing.assert_frame_equal(nos.load("more").rows, plan.extend(labels, y="y", r=100).rows)
 
 
 def test_a_plan_is_private_and_holds_no_data_but_ids():
     frame = hidden(FRAME).assign(x_town=np.where(FRAME["x0"] > 0, "Aberdeen", "Bath"))
-    select(frame.assign(x1=FRAME["x1"].round(2) + 777_000), **QUICK, r=300).save("plan")
+    nos.select(frame.assign(x1=FRAME["x1"].round(2) + 777_000), **QUICK, r=300).save("plan")
     files = list(Path("plan").iterdir())
     assert {path.name for path in files} == {"plan.json", "rows.csv", "SHA256SUMS"}
     assert not any(path.stat().st_mode & 0o077 for path in (Path("plan"), *files))
@@ -67,13 +65,13 @@ def test_verifying_a_plan(plan, labels):
     more = plan.extend(labels.head(250), y="y", r=100)
     more.save("more")
     every = labels_of(more, FRAME)
-    assert verify("plan", "t.parquet")[-1] == "The replay agrees."
-    assert "later ones take `labels`" in verify("more", "t.parquet")[-1]
-    assert verify("more", labels=every)[-1] == "The replay agrees."
+    assert nos.verify("plan", "t.parquet")[-1] == "The replay agrees."
+    assert "later ones take `labels`" in nos.verify("more", "t.parquet")[-1]
+    assert nos.verify("more", labels=every)[-1] == "The replay agrees."
     with pytest.raises(nos.RecordError, match="wave 2 of more was chosen from other labels"):
-        verify("more", labels=every.assign(y=-every["y"]))
+        nos.verify("more", labels=every.assign(y=-every["y"]))
     with pytest.raises(nos.RecordError, match="has changed since the plan was made: 'x1'"):
-        verify("plan", hidden(FRAME).assign(x1=FRAME["x1"] * 2))
+        nos.verify("plan", hidden(FRAME).assign(x1=FRAME["x1"] * 2))
 
 
 def test_an_edited_plan_fails(plan):
@@ -83,39 +81,39 @@ def test_an_edited_plan_fails(plan):
     content["waves"][0]["rows"][0] += 1
     Path("plan/plan.json").write_text(json.dumps(content))
     with pytest.raises(nos.RecordError, match=r"plan\.json does not match its checksum"):
-        load("plan")
+        nos.load("plan")
     Path("plan/plan.json").write_text(text)
     resign("plan", "plan.json", json.dumps(content))
     with pytest.raises(nos.RecordError, match=r"wave 1 of .*plan does not follow from its seed"):
-        verify("plan")
+        nos.verify("plan")
     resign("swapped", "rows.csv", plan.rows[::-1].to_csv(index=False))
     with pytest.raises(nos.RecordError, match="does not show the recorded rows"):
-        verify("swapped")
+        nos.verify("swapped")
 
 
 def test_labels_typed_into_the_plans_own_sheet_still_fit(plan, labels):
     plan.rows.merge(labels).to_csv("plan/rows.csv", index=False)
-    assert_same(load("plan").fit("plan/rows.csv", y="y"), plan.fit(labels, y="y"))
+    assert_same(nos.load("plan").fit("plan/rows.csv", y="y"), plan.fit(labels, y="y"))
     with pytest.raises(nos.RecordError, match=r"rows\.csv does not match its checksum"):
-        verify("plan")
+        nos.verify("plan")
 
 
 def test_a_result_from_labels_is_a_record_that_replays(plan, labels):
     result = plan.fit(labels, y="y")
     result.save("run")
-    loaded = load("run")
+    loaded = nos.load("run")
     assert repr(loaded) == repr(result)
     assert loaded.shares["sampling"].iloc[0] > 0.5
     assert loaded.provenance["options"]["r"] == 300
     assert "no outcome" not in Path("run/report.html").read_text()
-    assert len(verify("run")) == 2
-    assert verify("run", plan="plan", labels=labels)[-1] == "The replay agrees."
+    assert len(nos.verify("run")) == 2
+    assert nos.verify("run", plan="plan", labels=labels)[-1] == "The replay agrees."
     with pytest.raises(nos.RecordError, match="comes from other labels"):
-        verify("run", plan="plan", labels=labels.head(299))
+        nos.verify("run", plan="plan", labels=labels.head(299))
     with pytest.raises(nos.RecordError, match="comes from another plan"):
-        verify("run", plan=select("t.parquet", **QUICK, r=301), labels=labels)
+        nos.verify("run", plan=nos.select("t.parquet", **QUICK, r=301), labels=labels)
     with pytest.raises(nos.OptionError, match="a replay takes `plan` and `labels`"):
-        verify("run", "t.parquet")
+        nos.verify("run", "t.parquet")
     with pytest.raises(nos.OptionError, match="sensitivity needs the outcome of every row"):
         loaded.sensitivity()
 
@@ -132,7 +130,7 @@ def test_a_result_from_labels_is_a_record_that_replays(plan, labels):
 )
 def test_a_changed_table_is_refused_by_name(plan, labels, change, message):
     change(hidden(FRAME)).to_parquet("t.parquet", index=False)
-    for own in (plan, load("plan")):
+    for own in (plan, nos.load("plan")):
         with pytest.raises(nos.DataError, match=rf"t\.parquet has changed since .*: {message}"):
             own.fit(labels, y="y")
 
@@ -141,13 +139,13 @@ def test_the_same_values_may_move_and_gain_columns(plan, labels):
     expected = plan.fit(labels, y="y")
     Path("t.parquet").unlink()
     hidden(FRAME).assign(note="later").to_csv("moved.csv", index=False)
-    assert_same(load("plan").fit(labels, y="y", data="moved.csv"), expected)
+    assert_same(nos.load("plan").fit(labels, y="y", data="moved.csv"), expected)
 
 
 def test_what_a_record_cannot_hold_is_asked_for(labels):
-    plan = select(hidden(FRAME), **QUICK | {"learner": LinearRegression()}, r=300)
+    plan = nos.select(hidden(FRAME), **QUICK | {"learner": LinearRegression()}, r=300)
     plan.save("own")
-    labels, loaded = labels_of(plan, FRAME), load("own")
+    labels, loaded = labels_of(plan, FRAME), nos.load("own")
     with pytest.raises(nos.OptionError, match="pass it again as learner"):
         loaded.fit(labels, y="y", data=hidden(FRAME))
     with pytest.raises(nos.OptionError, match="in memory: pass it as data"):
@@ -161,9 +159,9 @@ def test_a_catalog_entry_gives_the_roles():
     entry = {"location": "t.parquet", "columns": {"y": "y", "d": "d", "x": "x*"}}
     entry["options"] = {"learner": "lasso", "r": 2_000, "sampling": "poisson"}
     Path("data_catalog.yaml").write_text(json.dumps({"version": 2, "datasets": {"calls": entry}}))
-    select("calls", id="id", r=300).save("plan")  # the seed is drawn, and must be kept
-    assert verify("plan", "calls")[-1] == "The replay agrees."
-    assert load("plan").fit(labels_of(load("plan"), FRAME), y="y").r == 300
+    nos.select("calls", id="id", r=300).save("plan")  # the seed is drawn, and must be kept
+    assert nos.verify("plan", "calls")[-1] == "The replay agrees."
+    assert nos.load("plan").fit(labels_of(nos.load("plan"), FRAME), y="y").r == 300
 
 
 def test_labels_in_any_order_form_and_number_of_files(plan, labels):
@@ -179,22 +177,22 @@ def test_labels_in_any_order_form_and_number_of_files(plan, labels):
 def test_text_ids_survive_a_csv_file(spell):
     frame = FRAME.assign(id=FRAME["id"].map(spell.format))
     hidden(frame).to_parquet("t.parquet")
-    plan = select("t.parquet", **QUICK, r=100)
+    plan = nos.select("t.parquet", **QUICK, r=100)
     plan.save("plan")
     sheet, labels = pd.read_csv("plan/rows.csv", dtype=str), labels_of(plan, frame)
     assert not sheet["id"].str.match("[=-]").any()  # a spreadsheet would run these
     sheet.assign(y=labels["y"]).to_csv("labels.csv", index=False)
-    assert_same(load("plan").fit("labels.csv", y="y"), plan.fit(labels, y="y"))
+    assert_same(nos.load("plan").fit("labels.csv", y="y"), plan.fit(labels, y="y"))
 
 
 def test_ids_that_lost_their_zeros_match_only_if_that_is_unambiguous():
     frame = calls(200).assign(id=[f"{i:05d}" for i in range(200)])
     hidden(frame).to_csv("t.csv", index=False)
-    plan = select("t.csv", **QUICK, r=200)
+    plan = nos.select("t.csv", **QUICK, r=200)
     assert plan.fit(frame.astype({"id": int}), y="y").r == 200
     frame.loc[0, "id"] = "01"
     with pytest.raises(nos.DataError, match="the id 1 in the labels could be any of several"):
-        select(hidden(frame), **QUICK, r=200).fit(frame.astype({"id": int}), y="y")
+        nos.select(hidden(frame), **QUICK, r=200).fit(frame.astype({"id": int}), y="y")
 
 
 @pytest.mark.parametrize(
@@ -261,4 +259,4 @@ def test_select_refuses(options, message):
     ids = FRAME["id"]
     frame = hidden(FRAME).assign(twice=ids // 2, gappy=ids.where(ids != 107), word="a")
     with pytest.raises(nos.NosError, match=message):
-        select(frame.assign(day=pd.to_datetime(ids)), **QUICK | {"r": 100} | options)
+        nos.select(frame.assign(day=pd.to_datetime(ids)), **QUICK | {"r": 100} | options)

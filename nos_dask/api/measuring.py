@@ -23,7 +23,7 @@ from nos_dask.models import model_named
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.runner import Run, Runner
 from nos_dask.results.tables import plain_text, show
-from nos_dask.spec import NO_OUTCOME, Analysis, Execution, parse, take
+from nos_dask.spec import NO_OUTCOME, Access, Analysis, Execution, parse, take
 from nos_dask.stats.importance import contrast_matrix
 
 # A catalog entry's choices for its ordinary runs give way to these. With more than two folds no
@@ -31,7 +31,7 @@ from nos_dask.stats.importance import contrast_matrix
 _FIXED = {"y": NO_OUTCOME, "folds": 3} | dict.fromkeys(
     ("method", "criterion", "sampling", "r", "target_se", "variance", "include_pilot", "repeats")
 )
-_TO_REACH_DATA = ("storage_options", "format")
+_LEFT_OPEN = {*Execution.model_fields, *Access.model_fields, "learner"}
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ class MeasuringPlan:
     ) -> Setting:
         """The table and the options that the plan was made with, as far as these leave them."""
         options = {name: value for name, value in options.items() if value is not None}
-        for name in sorted(options.keys() - {*Execution.model_fields, *_TO_REACH_DATA, "learner"}):
+        for name in sorted(options.keys() - _LEFT_OPEN):
             raise OptionError(f"{name} is not an option here: the plan has fixed the analysis")
         kept, was = self._setting, self.provenance
         if kept and data is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nos_dask.learners.base import Learner
 from nos_dask.learners.choice import choose_learner
-from nos_dask.learners.predictors import Predictor, predict
+from nos_dask.learners.predictors import Additive, Predictor, predict
 from nos_dask.learners.teacher import Teacher
 from nos_dask.learners.training import TrainingSet
 from nos_dask.stats.partition import fold_of
@@ -52,11 +52,14 @@ class Examples:
 
     def regress(self, values: np.ndarray, learner: Learner, seed: int) -> Predictor:
         """The rows must be in the order that `Folds.splits` gives."""
+        if not len(self.controls):
+            return Additive(float(values.mean()))
         rows = TrainingSet(self.controls, self.levels, np.ones(len(self)), self.rows, self.frame)
         return Teacher(rows, [learner], ["the outcome"], seed, 1).regression(values)
 
     def predict(self, predictor: Predictor) -> np.ndarray:
-        return predict(predictor, self.controls, self.frame)
+        controls = self.controls if len(self.controls) else np.zeros((1, len(self)))
+        return predict(predictor, controls, self.frame)
 
 
 @dataclass(frozen=True)
