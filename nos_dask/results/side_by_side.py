@@ -14,6 +14,7 @@ from nos_dask.results.result import load
 from nos_dask.results.tables import Exported, Grid, show, show_fact
 
 Run = Effects | str | os.PathLike
+_NOTE = "Standard errors in parentheses."
 _DIGITS = 3  # of a standard error
 _MOST_PLACES = 10
 
@@ -30,16 +31,13 @@ def table(results: Run | Iterable[Run] | Mapping[Any, Run], format: str = "text"
         name = ", ".join(map(str, key)) if isinstance(key, tuple) else key
         shown = [_rounded(*own[key]) if key in own else ("", "") for own in terms]
         effects += map(list, zip((show(name), ""), *shown))
-        values += map(
-            list, zip((name, name), ("coef", "se"), *(own.get(key, ("", "")) for own in terms))
-        )
+        exact = [own.get(key, ("", "")) for own in terms]
+        values += map(list, zip((name, name), ("coef", "se"), *exact))
     for fact, label in labels(key for run in runs for key in run.about).items():
         own = [run.about.get(fact, "") for run in runs]
         facts.append([show(label), *map(show_fact, own)])
         values.append([label, "", *own])
-    grid = Grid(
-        ["", *map(show, headings)], [effects, facts], 1, ["Standard errors in parentheses."]
-    )
+    grid = Grid(["", *map(show, headings)], [effects, facts], 1, [_NOTE])
     index = pd.MultiIndex.from_tuples([row[:2] for row in values], names=["term", "statistic"])
     frame = pd.DataFrame([row[2:] for row in values], index, headings, dtype=object)
     return Exported.of(format, grid, frame)
@@ -56,9 +54,8 @@ def _columns(results: Any) -> tuple[list[str], list[Effects]]:
     for _, run in pairs:
         if not isinstance(run, Run):
             raise OptionError(f"a table takes results or records' paths, not {type(run).__name__}")
-    return [h for h, _ in pairs], [
-        run if isinstance(run, Effects) else load(run) for _, run in pairs
-    ]
+    runs = [run if isinstance(run, Effects) else load(run) for _, run in pairs]
+    return [heading for heading, _ in pairs], runs
 
 
 def _heading(run: Any, position: int) -> str:

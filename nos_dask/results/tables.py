@@ -109,18 +109,16 @@ class Grid:
 
     def html(self) -> str:
         """It carries its own alignment, so that it can be pasted into any page."""
-        left = ' class="label" style="text-align: left"'
+        left = ' style="text-align: left"'
         sides = self._by_column(left, "")
 
-        def part(name: str, rows: list[list[str]], tag: str) -> str:
-            cells = (
-                (f"<{tag}{s}>{html.escape(c)}</{tag}>" for c, s in zip(r, sides)) for r in rows
-            )
-            return "\n".join(
-                [f"<{name}>", *(f"<tr>{''.join(c)}</tr>" for c in cells), f"</{name}>"]
-            )
+        def line(row: list[str], tag: str) -> str:
+            cells = (f"<{tag}{side}>{html.escape(cell)}</{tag}>" for cell, side in zip(row, sides))
+            return f"<tr>{''.join(cells)}</tr>"
 
-        parts = [part("thead", [self.header], "th"), *(part("tbody", b, "td") for b in self.blocks)]
+        parts = [f"<thead>{line(self.header, 'th')}</thead>"]
+        for block in self.blocks:
+            parts += ["<tbody>", *(line(row, "td") for row in block), "</tbody>"]
         if self.notes:
             notes = "<br />".join(map(html.escape, self.notes))
             parts.append(f'<tfoot><tr><td colspan="{len(sides)}"{left}>{notes}</td></tr></tfoot>')
