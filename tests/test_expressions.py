@@ -187,6 +187,16 @@ def test_a_pattern_leaves_out_what_the_other_roles_are_made_from():
     assert roles.x == ("age", "state", "year", "log(age)", "cost")
 
 
+def test_a_pattern_keeps_what_a_treatment_is_interacted_with():
+    options = {
+        "y": "units",
+        "d": ["log(price)", "log(price) * age"],
+        "z": ["cost", "cost * visits"],
+    }
+    roles = Dataset.find(sales()).roles(Analysis(**options, x="*"))
+    assert roles.x == ("visits", "age", "state", "year")
+
+
 def test_combinations_are_the_groups_that_pandas_finds():
     left = ["a:b", "a", "a\\", None, "\\N", "", "a"]
     right = ["c", "b:c", ":c", None, "\\N"]

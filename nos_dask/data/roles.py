@@ -106,6 +106,13 @@ def _sources(names: Iterable[str], derived: dict[str, Derived]) -> list[str]:
     return list(dict.fromkeys(name for own in found for name in own))
 
 
+def _interactions(names: tuple[str, ...], derived: dict[str, Derived]) -> set[str]:
+    """Those that join the only column of one of the others with further columns."""
+    sources = {name: set(_sources([name], derived)) for name in names}
+    single = [own for own in sources.values() if len(own) == 1]
+    return {name for name, own in sources.items() if any(one < own for one in single)}
+
+
 def _columns_of(ways: tuple[tuple[str, ...], ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for way in ways for name in way))
 
@@ -153,8 +160,10 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         return list(dict.fromkeys(found))
 
     given = [resolve(role, text) for role, texts in named.items() for text in texts]
-    # With y = log(units), a pattern must not make `units` a control.
-    taken = set(_sources(given, derived)) - set(named["by"])
+    # With y = log(units), a pattern must not make `units` a control. But with the treatments
+    # `treated` and `treated * age`, leaving out `age` would confound the second.
+    interactions = _interactions((*spec.d, *spec.z), derived)
+    taken = set(_sources((n for n in given if n not in interactions), derived)) - set(named["by"])
     controls = expand("x", spec.x, [name for name in names if name not in taken])
     # Group effects are confounded by the groups' own levels unless `by` is a control too.
     x = list(dict.fromkeys([*controls, *named["by"]]))

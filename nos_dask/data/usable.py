@@ -27,13 +27,10 @@ class Usable:
         if not roles.derived:
             return cls(batch, *_usable_rows(batch, roles))
         names, stored = roles.columns(controls), batch.table
-        made = {
-            name: roles.derived[name].compute(stored) for name in names if name in roles.derived
-        }
-        table = pa.table(
-            {name: made[name].values if name in made else stored[name] for name in names}
-        )
-        usable = cls(batch := replace(batch, table=table), *_usable_rows(batch, roles))
+        made = {name: own.compute(stored) for name, own in roles.derived.items() if name in names}
+        columns = [made[name].values if name in made else stored[name] for name in names]
+        batch = replace(batch, table=pa.table(columns, names))
+        usable = cls(batch, *_usable_rows(batch, roles))
         refuse_undefined(batch, usable.keep, {name: own.undefined for name, own in made.items()})
         return usable
 
