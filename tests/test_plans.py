@@ -161,7 +161,10 @@ def test_a_catalog_entry_gives_the_roles():
     Path("data_catalog.yaml").write_text(json.dumps({"version": 2, "datasets": {"calls": entry}}))
     nos.select("calls", id="id", r=300).save("plan")  # the seed is drawn, and must be kept
     assert nos.verify("plan", "calls")[-1] == "The replay agrees."
-    assert nos.load("plan").fit(labels_of(nos.load("plan"), FRAME), y="y").r == 300
+    plan = nos.load("plan")
+    expected = plan.fit(labels_of(plan, FRAME), y="y")
+    Path("data_catalog.yaml").unlink()
+    assert_same(plan.fit(labels_of(plan, FRAME), y="y"), expected)
 
 
 def test_labels_in_any_order_form_and_number_of_files(plan, labels):
@@ -171,6 +174,12 @@ def test_labels_in_any_order_form_and_number_of_files(plan, labels):
     blank = labels.head(5).assign(y=np.nan)
     for given in (as_text, shuffled.set_index("id"), ["a.csv", as_text.tail(150), blank]):
         assert_same(plan.fit(given, y="y"), expected)
+
+
+def test_labels_at_a_url(plan, labels):
+    labels.to_csv("memory://labels/first.csv", index=False)
+    found = plan.fit("memory://labels/first.csv", y="y", storage_options={"global_store": True})
+    assert_same(found, plan.fit(labels, y="y"))
 
 
 @pytest.mark.parametrize("spell", ["{:06d}", "={}+1", "-{}", "9007199254740{:04d}", "call {}"])

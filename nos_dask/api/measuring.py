@@ -10,7 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from nos_dask.api.analysis import prepare
-from nos_dask.data.catalog import Secrets
+from nos_dask.data.catalog import Secrets, read_catalog
 from nos_dask.data.storage import Location
 from nos_dask.errors import NosWarning, OptionError
 from nos_dask.learners.choice import choose_learners
@@ -135,6 +135,7 @@ class MeasuringPlan:
             raise OptionError(f"{name} is not an option here: the plan has fixed the analysis")
         kept, was = self._setting, self.provenance
         if kept and data is None:
+            options.pop("storage_options", None)  # they serve the labels
             if extra := sorted(options.keys() - Execution.model_fields.keys()):
                 raise OptionError(f"{extra[0]} applies only with `data`, or to a loaded plan")
             return Setting(kept.subject, parse(Execution, dict(kept.execution) | options))
@@ -146,7 +147,10 @@ class MeasuringPlan:
         if data is None:
             if was["data"]["format"] == "memory":
                 raise OptionError("this plan was made from a table in memory: pass it as data")
-            data = was["data"]["name"] or was["data"]["location"]
+            # A catalog entry brings its credentials, but may not be at hand in this folder.
+            name = was["data"]["name"]
+            is_listed = name is not None and name in read_catalog(options.get("catalog"))
+            data = name if is_listed else was["data"]["location"]
             options = {"format": was["data"]["format"]} | options
         return Setting.of(data, self.record.selection, recorded | options, secrets)
 
