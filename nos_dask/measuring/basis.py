@@ -52,6 +52,7 @@ class UnlabelledScorer(Scorer):
     def examples(self, scored: ScoredRows) -> Examples:
         data = scored.data
         expected = data.targets - left_of(scored.residuals[0], data)
+        expected[0] *= bool(self.proxy)  # or it is a fit to mere noise
         shape = len(self.used), len(data)
         return Examples(
             data.rows,

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from nos_dask.learners.base import Learner
+from nos_dask.learners.choice import choose_learner
 from nos_dask.learners.predictors import Predictor
 from nos_dask.measuring.maths.learning import Examples, Folds
 
@@ -66,6 +67,11 @@ class OutcomeFit:
         """Rough slopes, then the learner on what they leave, then the slopes on what that does."""
         surprises = _surprises(known)
         rough = _slopes(known, y)[: len(surprises)]
+        if rough[0]:
+            # Of a proxy made from the controls, the surprise is a faint trace of them. It must
+            # not be magnified to stand in for the controls themselves.
+            plain = known.regress(y - rough[1:] @ surprises[1:], choose_learner("lasso"), seed)
+            rough = _slopes(known, y - known.predict(plain))[: len(surprises)]
         rest = known.regress(y - rough @ surprises, learner, seed)
         learned = known.predict(rest)
         pooled, on_expected = np.split(_slopes(known, y - learned), [len(surprises)])
