@@ -131,7 +131,7 @@ def test_the_demo_and_the_papers_studies_name_their_method(monkeypatch):
         ({"method": "full"}, None, (False, True)),
         ({"method": "full", "refit": True}, None, (True, True)),
         ({"variance": "paper"}, None, (False, False)),
-        ({"variance": "paper", "refit": True}, None, (True, False)),
+        ({"variance": "paper", "refit": True}, None, (True, True)),
         ({"refit": True}, 1, (False, False)),
     ],
 )

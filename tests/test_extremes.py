@@ -113,4 +113,5 @@ def test_an_estimator_of_the_users_gets_every_row_and_a_warning():
     frame = study()
     frame.loc[17, "x0"] = -999
     with pytest.warns(nos.NosWarning, match="look for wild values"):
-        assert fit(frame, learner=LinearRegression()).evidence.every_row()[0].rows == N
+        result = fit(frame, learner=LinearRegression(), refit=False)
+    assert result.evidence.every_row()[0].rows == N

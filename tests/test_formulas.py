@@ -106,7 +106,7 @@ def test_subsample(instruments, criterion, sampling):
     se = np.sqrt(covariance.diagonal())
     np.testing.assert_allclose(result.confint(0.9).T, stats.norm.interval(0.9, theta, se))
     np.testing.assert_allclose(
-        result.summary["p"], 2 * stats.norm.sf(np.abs(theta / se)), rtol=1e-4
+        result.summary["p"], 2 * stats.norm.sf(np.abs(theta / se)), rtol=1e-4, atol=1e-299
     )
     assert not instruments or np.all(np.abs(theta - 1) < 4 * se)
 

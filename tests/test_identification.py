@@ -133,7 +133,7 @@ def test_first_stage_f_is_montiel_olea_and_pfluegers():
     d = 0.1 * z[0] + V * np.where(group == 0, 0.1, 3)
     with pytest.warns(nos.NosWarning, match="weak"):
         names, zero = [f"z{j}" for j in range(5)], DummyRegressor(strategy="constant", constant=0)
-        result = fit(d, X[["x0"]].assign(**dict(zip(names, z))), z=names, learner=zero)
+        result = fit(d, X[["x0"]].assign(**dict(zip(names, z))), z=names, learner=zero, refit=False)
     inverse = np.linalg.inv(z @ z.T)
     slopes = inverse @ z @ d
     covariance = inverse @ (z * (d - slopes @ z) ** 2) @ z.T @ inverse

@@ -106,13 +106,13 @@ def clustered(seed, n=6_000, clusters=100):
     [
         {"method": "optimal", "r0": 1_000, "r": 1_000},
         {"method": "scan", "r0": 1_000},
-        {"method": "full"},
+        {"method": "full", "learner": LinearRegression()},
     ],
     ids=lambda options: options["method"],
 )
 def test_clustered_intervals_cover(options):
     def covers(seed, **extra):
-        roles = {"y": "y", "d": "d", "x": "x", "learner": LinearRegression(), "threads": 1}
+        roles = {"y": "y", "d": "d", "x": "x", "threads": 1}
         interval = nos.fit(clustered(seed), **roles, **options, **extra, seed=seed).confint()
         return interval["lower"].iloc[0] <= 1 <= interval["upper"].iloc[0]
 
@@ -142,7 +142,7 @@ def test_fixed_effects_of_the_clusters_themselves_are_still_removed(method):
         data, y="y", d="d", x="firm", categorical="firm", cluster="firm", method=method, seed=1
     )
     assert_recovers(result, 1, 0.07)
-    assert "Folds are made of rows" in str(result)
+    assert result.facts.absorbed == {"firm": 80}
 
 
 def test_joint_intervals_adjusted_p_values_and_tests():

@@ -155,7 +155,7 @@ def test_a_learner_for_each_role():
     learner = {"y": "gbm", "d": make_pipeline(StandardScaler(), LogisticRegression())}
     result = nos.fit(frame, y="y", d="treated", x="x*", learner=learner, seed=1)
     assert_recovers(result, 2, 0.04)
-    assert list(result.nuisances["learner"]) == ["boosted", "Pipeline"]
+    assert [own.split(" + ")[0] for own in result.nuisances["learner"]] == ["boosted", "Pipeline"]
 
 
 def test_estimators_that_cannot_serve_are_refused():

@@ -75,7 +75,7 @@ def test_missingness_itself_may_confound(learner):
 def test_a_level_that_the_pilot_lacks():
     codes = np.append(np.arange(59_999) % 8, 8)
     frame = pd.DataFrame(confounded_by(np.cos(codes)) | {"c": [f"s{k}" for k in codes]})
-    result = nos.fit(frame, **SIMPLE, r0=1_000, r=5_000)
+    result = nos.fit(frame, **SIMPLE, r0=1_000, r=5_000, variance="paper")
     assert "s8" not in result.origin.fitted()["encoding"]["controls"][0]["levels"]
     assert result.n == 60_000
     assert_recovers(result, 1, 0.02)

@@ -79,8 +79,8 @@ def test_the_first_format_still_opens():
 def test_a_record_replays_under_the_multiple_that_it_was_made_with(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(Allowance, "slower_if_noisy", lambda own, main: own)
-        result = nos.fit(table(), **QUICK | {"r0": 2_000})
-    assert (nos.fit(table(), **QUICK | {"r0": 2_000}).se > result.se).all()
+        result = nos.fit(table(), **QUICK | {"r0": 2_000}, refit=False)
+    assert (nos.fit(table(), **QUICK | {"r0": 2_000}, refit=False).se > result.se).all()
     assert nos.verify(result.save("run"), table())[-1] == "The replay agrees."
 
 
@@ -118,7 +118,7 @@ def test_a_tampered_file_fails_verify(saved, name):
     assert "does not match its checksum" in outcome.stderr
 
 
-@pytest.mark.parametrize("part", ["theta", "pilot"])
+@pytest.mark.parametrize("part", ["theta", "data"])
 def test_an_edited_estimate_fails_verify_even_with_fresh_checksums(saved, part):
     content = json.loads(Path("run/record.json").read_text())
     stored = content["estimates"]["overall"][part]

@@ -120,7 +120,16 @@ def test_several_endogenous_treatments_match_linearmodels(extra):
     errors = {"cov_type": "clustered", "clusters": data.c} if "cluster" in extra else {}
     theirs = IV2SLS(*parts, weights=data.w if "weights" in extra else None).fit(**errors)
     ours = nos.fit(
-        data, y="y", d=d, z=z, x=X, learner=LinearRegression(), folds=10, seed=1, **extra
+        data,
+        y="y",
+        d=d,
+        z=z,
+        x=X,
+        learner=LinearRegression(),
+        folds=10,
+        refit=False,
+        seed=1,
+        **extra,
     )
     assert np.all(np.abs(ours.coef - theirs.params[d]) < 0.15 * ours.se)
     np.testing.assert_allclose(ours.se, theirs.std_errors[d], rtol=0.03)

@@ -169,7 +169,7 @@ def test_memory_does_not_grow_with_the_rows_of_one_huge_row_group(monkeypatch):
         _POOLS.append(pool)
         pa.set_memory_pool(pool)
         tracemalloc.start()
-        nos.fit("t.parquet", **QUICK)
+        nos.fit("t.parquet", **QUICK, memory=16)  # which bounds the rows kept to learn from
         peaks.append(tracemalloc.get_traced_memory()[1] + pool.max_memory())
         tracemalloc.stop()
         pa.set_memory_pool(previous)

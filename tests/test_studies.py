@@ -186,6 +186,7 @@ def test_the_draws_share_on_hard_designs_is_its_distance_from_the_scan(hard_runs
     ("n", "options"), [(60_000, {"method": "scan", "r0": 3_000}), (5_000, {})], ids=["scan", "full"]
 )
 def test_the_allowance_catches_the_bias_of_few_training_rows(n, options):
+    options = options | {"refit": False}
     runs = beside_the_oracle("plm-hard", n, range(8), **options)
     assert coverage(runs.assign(se=runs["data"])).mean() < 0.5
     # Fits on a quarter of the rows shift a bias that falls like 1/r0, the fastest rate, threefold.
@@ -215,7 +216,7 @@ def test_the_allowance_equals_a_bias_that_falls_at_the_slowest_rate(noise, rate)
     x0, x1, v, u = np.random.default_rng(0).normal(size=(4, 200_000))
     data = {"y": x0 + noise * u, "d": x0 + v, "x0": x0, "x1": x1}
     options = {"method": "scan", "r0": 1_000, "learner": KnownError(rate), "seed": 1}
-    result = nos.fit(data, y="y", d="d", x="x*", **options)
+    result = nos.fit(data, y="y", d="d", x="x*", **options, refit=False)
     bias = result.coef.item() - noise * (u @ v) / (v @ v)
     allowance = result.se.item() * np.sqrt(result.shares["pilot"].item())
     assert allowance == pytest.approx(bias, rel=0.1)  # chance moves each by under 3%
@@ -229,7 +230,7 @@ def test_small_tables_get_full_and_say_so():
 
 
 def test_full_by_name_takes_the_allowance_on_request():
-    data, options = DESIGNS["plm-hard"], {"learner": "gbm", "seed": 1}
+    data, options = DESIGNS["plm-hard"], {"learner": "gbm", "refit": False, "seed": 1}
     fit = partial(nos.fit, data.generate(Simulation(q=10), 0, 3_000).columns(), **data.roles)
     assert_same(fit(**options), fit(**options, method="full", variance="total"))
     assert_same(fit(**options, variance="paper"), fit(**options, method="full"))
@@ -241,7 +242,7 @@ def test_the_allowance_gives_way_where_too_few_rows_vary(rows, events):
     data, model = table(rows), "logistic" if events else "plm"
     if events:
         data["y"] = np.arange(rows) % (rows // events) == 0
-    result = nos.fit(data, **ROLES, model=model, seed=1)
+    result = nos.fit(data, **ROLES, model=model, refit=False, seed=1)
     too_few = (events or rows) < 80
     assert ("the intervals leave it out" in str(result)) == too_few
     assert (result.shares["pilot"] == 0).all() == too_few
@@ -269,7 +270,9 @@ def test_full_trains_within_its_budget_and_allows_for_that():
 def test_the_pilot_grows_where_that_pays_and_memory_allows():
     def fit(design, **options):
         data = DESIGNS[design].generate(Simulation(n=150_000, q=10), 0, 150_000).columns()
-        return nos.fit(data, **DESIGNS[design].roles, **options, method="optimal", seed=1)
+        return nos.fit(
+            data, **DESIGNS[design].roles, **options, method="optimal", refit=False, seed=1
+        )
 
     easy, hard = fit("plm-a"), fit("plm-hard")
     assert easy.shares["pilot"].max() < 0.5  # so it had no cause to grow

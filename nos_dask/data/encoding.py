@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 from nos_dask import limits
 from nos_dask.data.numerals import numbers_as_text
 from nos_dask.data.roles import CATEGORICAL_ADVICE, Roles
-from nos_dask.data.types import family, nan_as_null, numbers
+from nos_dask.data.types import family, missing, nan_as_null, numbers
 from nos_dask.errors import DataError, IdentificationError, listed
 from nos_dask.stats import extremes
 from nos_dask.stats.clusters import combined_keys
 from nos_dask.stats.randomness import scramble
 
 _LARGEST_FEATURE = 1e18  # its square still fits float32
+_KEY_OF_A_GAP = np.uint64(0x6A09E667F3BCC908)  # any number that is unlike a real key
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Encoded:
     group: np.ndarray | None
     cluster: np.ndarray | None = None  # keys of the first dimension, which the folds follow
     second_cluster: np.ndarray | None = None
+    level_keys: Any = ()  # one row for each absorbed control
     frame: pd.DataFrame | None = None  # controls, then treatments, for the user's own estimator
 
     def __len__(self) -> int:
@@ -46,6 +48,13 @@ class Encoded:
     @property
     def cluster_ways(self) -> list[np.ndarray]:
         return [keys for keys in (self.cluster, self.second_cluster) if keys is not None]
+
+    def head(self, count: int) -> Self:
+        """Of rows to train on. It shares their memory."""
+        arrays: dict[str, Any] = {
+            name: a[..., :count] for name, a in vars(self).items() if isinstance(a, np.ndarray)
+        }
+        return replace(self, **arrays, frame=None if self.frame is None else self.frame[:count])
 
     def take(self, positions: np.ndarray) -> Self:
         arrays = {name: a for name, a in vars(self).items() if isinstance(a, np.ndarray)}
@@ -67,9 +76,15 @@ class Control:
     scale: float = 1.0
     codes: tuple[Any, ...] = ()  # numbers that count as missing
     fences: tuple[float, float] | None = None  # a row with a value beyond them is set aside
+    is_whole: bool = False
+    is_constant: bool = False
+    is_hidden: bool = False  # from the learners, who see its commonest level in every row
+    kept_keys: np.ndarray | None = None  # of an absorbed control: other levels' rows are set aside
 
     def encode(self, column: pa.ChunkedArray) -> np.ndarray:
         """The column as float32. One that is so already stays in Arrow's memory."""
+        if self.is_hidden:
+            return np.zeros(len(column), np.float32)
         if self.levels is not None:
             codes = pc.index_in(nan_as_null(column), self.levels).fill_null(len(self.levels))
             return np.asarray(codes, np.float32)
@@ -109,6 +124,7 @@ class Encoder:
     groups: pa.Array | None
     weight_scale: float
     with_frame: bool
+    absorbed: tuple[int, ...] = ()  # the controls whose levels get keys
 
     @classmethod
     def fit(
@@ -119,9 +135,13 @@ class Encoder:
         *,
         screen: bool = False,
         frame: bool = False,
+        absorb: bool = False,
     ) -> Self:
         """`screen` guards against extreme values, and `frame` keeps the columns as they came."""
         made = [_control(n, table[n], n in roles.categorical, screen) for n in roles.x]
+        categories = {j: own.levels for j, (own, _) in enumerate(made) if own.levels is not None}
+        for j, levels in () if absorb else categories.items():
+            limits.require_at_most(len(levels), limits.LEVELS, f"levels of {roles.x[j]!r}")
         fences = iter(extremes.joint_fences([tails for _, tails in made if tails], len(table)))
         controls = [replace(own, fences=next(fences)) if tails else own for own, tails in made]
         two_levels: dict[str, list[Any]] = {}
@@ -131,7 +151,27 @@ class Encoder:
             elif family(table[name].type) == "text":
                 two_levels[name] = _two_levels(table[name], label, roles.levels.get(name, []))
         scale = float(numbers(table[roles.weights]).mean(dtype=float)) if roles.weights else 1.0
-        return cls(roles, controls, two_levels, groups, scale, frame)
+        return cls(roles, controls, two_levels, groups, scale, frame, tuple(categories) * absorb)
+
+    def with_common_levels(self, most: int) -> Self:
+        """Rarer levels get one code, which makes them quicker to look up. Keys are unchanged."""
+        controls = [
+            c if c.levels is None else replace(c, levels=c.levels[:most]) for c in self.controls
+        ]
+        return replace(self, controls=controls)
+
+    def hiding_levels(self, most: int) -> Self:
+        """Categories with more levels than this are left to be absorbed."""
+        controls = [
+            replace(c, levels=c.levels[:1], is_hidden=True) if len(c.levels or ()) > most else c
+            for c in self.controls
+        ]
+        return replace(self, controls=controls)
+
+    @property
+    def watched(self) -> np.ndarray:
+        """Controls that were constant. Nothing is known of rows where they are not."""
+        return np.flatnonzero([own.is_constant for own in self.controls])
 
     @property
     def levels(self) -> np.ndarray:
@@ -173,6 +213,14 @@ class Encoder:
             if (strays := control.strays(features[j])) is not None:
                 set_aside[control.name] = int(np.count_nonzero(strays & inside))
                 inside &= ~strays
+        level_keys = np.empty((len(self.absorbed), len(rows)), np.uint64)
+        for keys, j in zip(level_keys, self.absorbed):
+            control = self.controls[j]
+            keys[:] = hashed(column(control.name))
+            if control.kept_keys is not None:
+                kept = np.isin(keys, control.kept_keys)
+                set_aside[control.name] += int(np.count_nonzero(inside & ~kept))
+                inside &= kept
         targets = np.empty((len(roles.targets), len(rows)))
         for target, name, label in zip(targets, roles.targets, roles.labels):
             target[:] = self._target(column(name), name, label)
@@ -186,18 +234,20 @@ class Encoder:
             weight = numbers(column(roles.weights)).astype(float) / self.weight_scale
         if roles.by:
             group = pc.index_in(nan_as_null(column(roles.by)), self.groups).to_numpy()
-        ways = [reduce(combined_keys, map(_hashed, map(column, way))) for way in roles.cluster_ways]
+        ways = [reduce(combined_keys, map(hashed, map(column, way))) for way in roles.cluster_ways]
         first, second, *_ = *ways, None, None
         frame = None
         # An estimator whose target was constant is never fitted, and then its columns go unread.
         if self.with_frame and len(used) == len(self.controls):
             columns = {c.name: self._as_it_came(c, column(c.name)) for c in self.controls}
             frame = pd.DataFrame(columns | dict(zip(roles.d, targets[1:])), copy=False)
-        data = Encoded(rows, features, targets, weight, group, first, second, frame)
+        data = Encoded(rows, features, targets, weight, group, first, second, level_keys, frame)
         return data.take(np.flatnonzero(inside)) if set_aside else data, +set_aside
 
     def _as_it_came(self, control: Control, column: pa.ChunkedArray) -> pd.Series:
         """A category has the same levels in every batch, and any new ones after them."""
+        if control.is_hidden and control.levels is not None:
+            column = pa.repeat(control.levels[0], len(column))
         series, declared = column.to_pandas(), self.roles.levels.get(control.name)
         if control.levels is None or control.name not in self.roles.categorical:
             return series
@@ -249,7 +299,6 @@ def _control(
 ) -> tuple[Control, extremes.Tails | None]:
     if declared or family(column.type) == "text":
         counts = pa.Table.from_struct_array(pc.value_counts(nan_as_null(column)))
-        limits.require_at_most(len(counts), limits.LEVELS, f"levels of {name!r}")
         if not declared and (stray := numbers_as_text(column)):
             raise DataError(
                 f"control {name!r} holds numbers as text, such as {stray!r}: {CATEGORICAL_ADVICE}"
@@ -261,6 +310,10 @@ def _control(
     ordered = ordered[: np.searchsorted(ordered, np.nan)] if values.dtype.kind == "f" else ordered
     if not len(ordered):
         return Control(name), None
+    if screen and ordered[0] == ordered[-1]:
+        shift, scale = _shift_and_scale(ordered[:1])
+        fences = shift - 1e-6 * abs(shift), shift + 1e-6 * abs(shift)
+        return Control(name, None, shift, scale, fences=fences, is_constant=True), None
     tails = extremes.Tails.of(ordered)
     codes = extremes.missing_codes(extremes.within(ordered, tails.fences()))[
         : None if screen else 0
@@ -269,7 +322,10 @@ def _control(
         tails = extremes.Tails.of(ordered[~np.isin(ordered, codes)])
     head = values[:4_000]
     head = head[(head == head) & ~np.isin(head, codes) & ~extremes.outside(head, tails.fences())]
-    control = Control(name, None, *_shift_and_scale(np.sort(head)), tuple(codes.tolist()))
+    is_whole = bool(np.all(head == np.rint(head)))
+    control = Control(
+        name, None, *_shift_and_scale(np.sort(head)), tuple(codes.tolist()), is_whole=is_whole
+    )
     return control, tails if screen else None
 
 
@@ -284,7 +340,12 @@ def _shift_and_scale(values: np.ndarray) -> tuple[Any, float]:
     return middle if abs(middle) > 30 * spread else 0, scale
 
 
-def _hashed(column: pa.ChunkedArray) -> np.ndarray:
+def hashed(column: pa.ChunkedArray) -> np.ndarray:
+    """A key for each value, the same in every batch. Missing values share one."""
+    if (gaps := missing(column)) is not None:  # they would turn whole numbers into floats
+        keys = np.full(len(column), _KEY_OF_A_GAP)
+        keys[~gaps] = hashed(column.filter(~gaps))
+        return keys
     if family(column.type) == "text":
         coded = column.combine_chunks().dictionary_encode()
         keys = pd.util.hash_array(coded.dictionary.to_numpy(zero_copy_only=False), categorize=False)

@@ -34,7 +34,7 @@ class Learner:
             if type(value) not in ((int,) if whole else (int, float)) or not 0 < value <= largest:
                 kind = "whole number" if whole else "number"
                 raise OptionError(f"learner setting {key!r} takes a {kind} in (0, {largest:,}]")
-        self.name = name
+        self.name, self._given = name, given
         self.settings: dict[str, Any] = {
             key: setting.default for key, setting in self.offers.items()
         } | given
@@ -43,6 +43,11 @@ class Learner:
     def key(self) -> Any:
         """Equal for learners that fit alike."""
         return self.name, self.settings
+
+    @property
+    def is_default(self) -> bool:
+        """The refit needs no help from the default learner."""
+        return self.name == "auto" and not self._given
 
     @property
     def is_classifier(self) -> bool:

@@ -155,7 +155,7 @@ def _address_as_pointer(typing: Any, address: Any) -> Any:
     return pointer(address), cast
 
 
-_floats_at: Any = intrinsic(_address_as_pointer)
+floats_at: Any = intrinsic(_address_as_pointer)
 
 
 @compiled
@@ -184,7 +184,7 @@ def predict(
         here = rows[start : start + count]
         adjacent = here[-1] - here[0] == count - 1
         for j in range(len(addresses)):
-            target, column = tile[1 + j], carray(_floats_at(addresses[j]), here[-1] + 1)
+            target, column = tile[1 + j], carray(floats_at(addresses[j]), here[-1] + 1)
             if adjacent:
                 source = column[here[0] :]
                 for i in range(count):

@@ -17,6 +17,7 @@ from nos_dask.stats.solver import solve_rows
 
 if TYPE_CHECKING:  # the learners are slow to import, and opening a record needs none
     from nos_dask.learners.predictors import Predictor
+    from nos_dask.learners.refit.refitter import Refit, Refitter
     from nos_dask.learners.teacher import Teacher
 
 
@@ -67,6 +68,7 @@ class Model(ABC):
     stored: ClassVar[dict[str, str]] = {}  # a record's key for each further field of `rows`
     w_is_slope: ClassVar[bool] = False  # whether w is -de/dtheta, which halves the sums to keep
     binary_outcome: ClassVar[bool] = False
+    absorbs_exactly: ClassVar[bool] = False  # whether levels' effects can come from every row
     pilot_factor: ClassVar[int] = 1  # how many rows tell as much as one of a numeric outcome
     slowness: ClassVar[float] = 0.0  # of the bias's fall; see allowance.shift_multiple
 
@@ -77,6 +79,10 @@ class Model(ABC):
     @abstractmethod
     def learn(self, teacher: "Teacher", targets: np.ndarray, p: int) -> Learned:
         """Fit the nuisances on one training set. `p` of the targets are treatments."""
+
+    @abstractmethod
+    def refit(self, refitter: "Refitter", targets: np.ndarray, p: int) -> "Refit":
+        """Fit the same nuisances by least squares, on many more rows."""
 
     @abstractmethod
     def residuals(self, targets: np.ndarray, fitted: np.ndarray, p: int) -> Residuals:

@@ -8,10 +8,13 @@ from nos_dask.models.base import Learned, Model
 from nos_dask.stats.residuals import Residuals
 
 if TYPE_CHECKING:
+    from nos_dask.learners.refit.refitter import Refit, Refitter
     from nos_dask.learners.teacher import Teacher
 
 
 class Linear(Model):
+    absorbs_exactly = True
+
     def learn(self, teacher: "Teacher", targets: np.ndarray, p: int) -> Learned:
         if not teacher.outcome_learner.learns_g:
             return Learned(teacher.means(dict(enumerate(targets))))
@@ -25,6 +28,9 @@ class Linear(Model):
         root, scale = np.sqrt(teacher.weight), np.where(v.any(axis=1), np.abs(v).max(axis=1), 1)
         rough = np.linalg.lstsq((v * root).T / scale, left * root, rcond=1e-8)[0] / scale
         return Learned([*teacher.means({0: y - spread * rough @ d}), *others], spread * rough)
+
+    def refit(self, refitter: "Refitter", targets: np.ndarray, p: int) -> "Refit":
+        return refitter.means(targets, p)
 
     def residuals(self, targets: np.ndarray, fitted: np.ndarray, p: int) -> Residuals:
         left = targets - fitted

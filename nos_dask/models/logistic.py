@@ -19,6 +19,7 @@ from nos_dask.stats.solver import solve_rows
 
 if TYPE_CHECKING:
     from nos_dask.learners.predictors import Additive
+    from nos_dask.learners.refit.refitter import Refit, Refitter
     from nos_dask.learners.teacher import Teacher
 
 _FEWEST_EVENTS = 20
@@ -61,6 +62,9 @@ class Logistic(Model):
         edge = 0.02 * y.var()
         log_odds = logit(np.clip(teacher.held_out_chances(y, d), edge, 1 - edge))
         return Learned([non_events.regression(log_odds[y == 0]), *means])
+
+    def refit(self, refitter: "Refitter", targets: np.ndarray, p: int) -> "Refit":
+        return refitter.log_odds(targets, among=targets[0] == 0)
 
     def residuals(self, targets: np.ndarray, fitted: np.ndarray, p: int) -> Residuals:
         return LogisticResiduals(targets[0], targets[1:] - fitted[1:], log_odds=fitted[0])

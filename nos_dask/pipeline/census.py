@@ -21,6 +21,10 @@ class Census:
     dropped: Counter[str]
     groups: pa.Table | None  # each group's value and rows, and its treatments' extremes
 
+    @property
+    def labels(self) -> pa.Array | None:
+        return None if self.groups is None else self.groups["group"].combine_chunks()
+
 
 class TakeCensus(Reducer):
     """It also refuses what only a look at every row can show."""

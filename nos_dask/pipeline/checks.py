@@ -59,7 +59,11 @@ def _refuse_absorbed(data: Encoded, encoder: Encoder) -> None:
 
 
 def _refuse_rules(
-    data: Encoded, encoder: Encoder, residuals: list[np.ndarray], fits: np.ndarray
+    data: Encoded,
+    encoder: Encoder,
+    residuals: list[np.ndarray],
+    fits: np.ndarray,
+    is_refitted: bool,
 ) -> None:
     """`residuals` and `fits` are each treatment's and instrument's, out of fold, as R2."""
     roles, rows = encoder.roles, slice(_RULE_ROWS)
@@ -69,24 +73,26 @@ def _refuse_rules(
         few, found = len(values) <= rules.FEW_VALUES, None
         if len(values) < 2:
             continue
-        if len(ordered) and (few or fit > 0.8 or len(ordered) <= rules.FEW_VALUES):
+        could_be_missed = not is_refitted and len(ordered) <= rules.FEW_VALUES
+        if len(ordered) and (few or fit > 0.8 or could_be_missed):
             check = rules.deciding_controls if few else rules.formula_controls
             found = check(target[rows], np.nan_to_num(data.features[ordered, rows], nan=-1e18))
         # A rule on categories alone is how unit and period effects identify an effect.
-        if found is not None and not encoder.levels[ordered[found]].all():
+        categories = {*np.flatnonzero(encoder.levels), *encoder.absorbed}
+        if found is not None and not categories.issuperset(ordered[found]):
             raise identification.determined(label, [roles.x[j] for j in np.sort(ordered[found])])
         if few and np.abs(left).max() < 0.1 * np.diff(values).min():  # every row is predicted
             raise identification.determined(label, [])
 
 
 def refuse_no_variation(
-    model: Model, residuals: Residuals, data: Encoded, encoder: Encoder
+    model: Model, residuals: Residuals, data: Encoded, encoder: Encoder, is_refitted: bool
 ) -> None:
     labels, quality = (
         encoder.roles.labels,
         model.fit_sums(residuals, data.targets, data.targets.mean(axis=1), None),
     )
-    _refuse_rules(data, encoder, residuals.left_of_targets[1:], quality.values()[1:])
+    _refuse_rules(data, encoder, residuals.left_of_targets[1:], quality.values()[1:], is_refitted)
     for label, metric, value in zip(labels, quality.metrics, quality.values()):
         if metric == "R2" and value > 1 - 1e-6:
             raise identification.determined(label, [])
@@ -107,7 +113,7 @@ def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> Notes
             f"Boosting for {listed(sorted(capped))} was still improving at max_rounds, so the "
             "estimate may be biased: raise that setting."
         )
-    if (share := unseen_share(data, encoder.levels)) > 0.05:
+    if not encoder.absorbed and (share := unseen_share(data, encoder.levels)) > 0.05:
         notes.append(
             f"About {share:.0%} of rows have a category level that the training rows lack, and are "
             "not adjusted for it: train on more rows, or use a coarser category."

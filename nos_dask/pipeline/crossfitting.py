@@ -1,12 +1,14 @@
 """Cross-fitting on given training rows: every fit as a Dask task, and the residuals they leave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import dask
 import numpy as np
 
 from nos_dask.data.encoding import Encoded, Encoder
-from nos_dask.learners.crossfit import CrossFit, FoldFit
+from nos_dask.learners.crossfit import CrossFit, Fit, FoldFit, Given
 from nos_dask.learners.teacher import Teacher
 from nos_dask.learners.training import TrainingSet
 from nos_dask.models.base import Model
@@ -29,36 +31,36 @@ class CrossFits:
     encoder: Encoder
     partition: Partition
     training_rows: int
-    splits: list[CrossFit]  # in the order of Partition.splits
+    splits: Sequence[Fit]  # in the order of Partition.splits
 
     @property
-    def main(self) -> list[CrossFit]:
+    def main(self) -> Sequence[Fit]:
         """One for each repeat."""
         return self.splits[: self.partition.repeats]
 
     @property
-    def out_of_fold(self) -> CrossFit:
+    def out_of_fold(self) -> Fit:
         """The best fits that predict no training row from itself."""
         return self.splits[0 if self.partition.crossed else 1]
 
     @property
-    def reduced(self) -> tuple[CrossFit, Reduction] | None:
+    def reduced(self) -> tuple[Fit, Reduction] | None:
         if not self.partition.reduction:
             return None
         how = Reduction(self.training_rows, self.partition.reduction, self.model.slowness)
         return self.splits[-1], how
 
-    def residuals(self, fit: CrossFit, data: Encoded) -> Residuals:
-        fitted = _predict(fit, self.partition, data)
+    def residuals(self, fit: Fit, data: Encoded) -> Residuals:
+        fitted = fit.predict(given(data, self.partition))
+        np.copyto(fitted, data.targets, where=np.isnan(fitted))  # such a row tells nothing
         rows = self.model.residuals(data.targets, fitted, len(self.encoder.roles.d))
         rows = replace(rows, cluster=data.cluster, second_cluster=data.second_cluster)
         return replace(rows, weight=data.weight, group=data.group)
 
 
-def _predict(fit: CrossFit, partition: Partition, data: Encoded) -> np.ndarray:
-    units = partition.units(data.rows, data.cluster)
-    rows_by_fold = partition.scored_by(units, fit.repeat, len(fit.folds))
-    return fit.predict(data.features, rows_by_fold, data.frame)
+def given(data: Encoded, partition: Partition) -> Given:
+    rows_by_fold = partial(partition.scored_by, partition.units(data.rows, data.cluster))
+    return Given(len(data), data.features, data.frame, data.level_keys, rows_by_fold)
 
 
 class _Trainer:
@@ -107,7 +109,7 @@ def _centre(fit: CrossFit, model: Model, partition: Partition, data: Encoded) ->
     The other folds' clusters give a poor one, and its error is common to the whole fold, where
     no sum by cluster can see it. A fold that one cluster dominates would do no better itself.
     """
-    left, weight = model.centred_among(data.targets, _predict(fit, partition, data))
+    left, weight = model.centred_among(data.targets, fit.predict(given(data, partition)))
     weight, units = weight * data.row_weight, partition.units(data.rows, data.cluster)
     cluster, nested = np.unique(units, return_inverse=True)[1], len(fit.folds) // partition.folds
     for k, rows in enumerate(partition.scored_by(units, fit.repeat, partition.folds)):

@@ -50,18 +50,30 @@ class Engine:
     def client(self) -> Any:
         return cluster.client if (cluster := self.cluster) else None
 
+    @property
+    def own_threads(self) -> int:
+        """For work in this process."""
+        return self.execution.threads or dask.system.CPU_COUNT
+
+    @property
+    def all_threads(self) -> int:
+        return sum(self._threads_by_worker())
+
+    def _threads_by_worker(self) -> list[int]:
+        if cluster := self.cluster:
+            return list(cluster.threads().values()) or [1]
+        return [self.own_threads]
+
     def threads_for(self, shares: np.ndarray) -> list[int]:
         """Threads for long tasks with these shares of the work, so that they end together."""
-        threads = [self.execution.threads or dask.system.CPU_COUNT]
-        if cluster := self.cluster:
-            threads = list(cluster.threads().values()) or [1]
+        threads = self._threads_by_worker()
         # A little over a thread's worth, as random folds have, does not earn another.
         return [int(np.clip(share * sum(threads) + 0.9, 1, min(threads))) for share in shares]
 
     def compute(self, tasks: Sequence[Any]) -> list[Any]:
         if cluster := self.cluster:
             return cluster.compute(tasks)
-        threads = self.execution.threads or dask.system.CPU_COUNT
+        threads = self.own_threads
         options = {"scheduler": "threads" if threads > 1 else "sync", "num_workers": threads}
         return list(dask.compute(*tasks, callbacks=[_Progress()._callback], **options))
 

@@ -22,15 +22,18 @@ _NO_ALLOWANCE = (
 def choose_partition(
     data: Encoded, encoder: Encoder, learning: Learning, last_pilot_key: float
 ) -> tuple[Partition, Notes]:
+    """For learners on the pilot."""
     seed, folds = learning.request.seed, learning.folds
     by_cluster, notes = _folds_can_follow_clusters(data, encoder, learning)
-    crossed = not learning.has_pilot or by_cluster or folds > 2
+    # Least squares on the pilot's predictions needs them out of fold on the pilot too.
+    is_stacked = learning.refit or bool(encoder.absorbed)
+    crossed = not learning.has_pilot or by_cluster or folds > 2 or is_stacked
     halves = not crossed and len(data) <= SMALL_PILOT
     partition = Partition(
         seed, folds, learning.repeats, last_pilot_key, by_cluster, crossed, halves
     )
     units = partition.units(data.rows, data.cluster)
-    if learning.allowance or not (crossed or halves):
+    if not learning.refit and (learning.allowance or not (crossed or halves)):
         size = len(partition.splits(units)[0].parts[0])
         # A pilot grows until it has enough rows that vary; a table cannot.
         informative = np.inf if learning.has_pilot else rarest_value(data) * size // len(data)
@@ -48,6 +51,14 @@ def choose_partition(
     if smallest < _FEWEST_TRAINING_ROWS:
         raise OptionError(f"{len(data)} training rows are too few to split into {folds} folds")
     return partition, notes
+
+
+def refit_partition(
+    data: Encoded, encoder: Encoder, learning: Learning, last_pilot_key: float
+) -> Partition:
+    """Where there is no learner on the pilot, and so no split to repeat."""
+    by_cluster = _folds_can_follow_clusters(data, encoder, learning)[0]
+    return Partition(learning.request.seed, learning.folds, 1, last_pilot_key, by_cluster, True)
 
 
 def rarest_value(data: Encoded) -> int:

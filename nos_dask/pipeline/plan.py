@@ -20,6 +20,9 @@ DEFAULT_R = 10_000
 SMALL_TABLE = 50_000  # up to here, fitting on every row costs about what a pilot would
 PILOT_SHARE_OF_MEMORY = 1 / 16
 GROWTH = 3
+_RESERVE = 300  # times the root of the rows, so that the refit's error stays a share of the table's
+_ROWS_SQUARED_A_CONTROL = 33  # times the rows: a wide table's reserve may take more memory for this
+_MOST_SHARE_OF_MEMORY = 1 / 4
 # The pilot is sized for the top of r's step, so that a nearby r reuses the pilot and the fits.
 _R_STEPS = (20_000, 200_000)
 
@@ -48,6 +51,8 @@ class PilotRequest(NamedTuple):
         if _method(analysis, rows).has_pilot:
             wanted = max(SMALL_TABLE, GROWTH * _first_pilot(analysis, rows))
             size = analysis.r0 or min(wanted, int(budget * PILOT_SHARE_OF_MEMORY))
+            if _refits(analysis):
+                size = max(analysis.r0 or 0, _reserve(analysis, rows, columns, budget))
         else:
             size = min(rows, budget)
         return cls(spare_seed if analysis.seed is None else analysis.seed, size)
@@ -135,8 +140,7 @@ class Plan:
         named_full = not is_default and not method.has_pilot
         classical = named_full and gathered == usable
         allowance = (analysis.variance or ("paper" if classical else "total")) == "total"
-        is_old, paper = analysis.record_format == 1, analysis.variance == "paper"
-        refit = not (paper or named_full) if analysis.refit is None else analysis.refit
+        refit = _refits(analysis)
         learning = Learning(
             request,
             choose_learners(analysis.learner),
@@ -144,8 +148,8 @@ class Plan:
             analysis.repeats,
             allowance or sizes["most_rows"] > sizes["rows"],
             method.has_pilot,
-            refit=refit and not is_old,
-            absorbs=not (paper or is_old),
+            refit=refit,
+            absorbs=refit or not (analysis.variance == "paper" or analysis.record_format == 1),
             **sizes,
             record_format=analysis.record_format,
         )
@@ -192,8 +196,24 @@ def _method(analysis: Analysis, rows: int) -> Method:
     return METHODS["optimal" if analysis.asks_for_a_sample else "scan" if needs_pilot else "full"]
 
 
+def _refits(analysis: Analysis) -> bool:
+    if analysis.record_format == 1 or analysis.refit is not None:
+        return bool(analysis.refit) and analysis.record_format != 1
+    named_full = analysis.method != "auto" and not METHODS[analysis.method].has_pilot
+    return not (analysis.variance == "paper" or named_full)
+
+
+def _reserve(analysis: Analysis, rows: int, columns: int, budget: int) -> int:
+    wanted = _RESERVE * np.sqrt(rows * model_named(analysis.kind).pilot_factor)
+    needed = min(np.sqrt(_ROWS_SQUARED_A_CONTROL * columns * rows), budget * _MOST_SHARE_OF_MEMORY)
+    # A little more than the reserve is taken whole, which spares a read if there are categories.
+    return int(
+        min(rows if rows <= 1.5 * wanted else wanted, max(budget * PILOT_SHARE_OF_MEMORY, needed))
+    )
+
+
 def _horizon(analysis: Analysis, rows: int) -> int:
-    if not _method(analysis, rows).draws or analysis.target_se:
+    if _refits(analysis) or not _method(analysis, rows).draws or analysis.target_se:
         return rows
     return min(rows, next((top for top in _R_STEPS if (analysis.r or DEFAULT_R) <= top), rows))
 
@@ -220,8 +240,10 @@ def _training_sizes(
     if gathered < min(usable, SMALLEST_PILOT):
         raise OptionError(f"memory = {analysis.memory:g} MB holds only {gathered} training rows")
     if analysis.r0 or not method.has_pilot:
-        return {"rows": gathered, "most_rows": gathered}
+        return dict.fromkeys(("rows", "most_rows"), analysis.r0 or gathered)
     most = min(gathered, usable // 2)
     first = min(most, max(SMALLEST_PILOT, min(_first_pilot(analysis, usable), usable // 4)))
+    if _refits(analysis):  # the pilot need not grow
+        return {"rows": first, "most_rows": first}
     horizon = _horizon(analysis, usable)
     return {"rows": first, "most_rows": most, "horizon": horizon, "target_se": analysis.target_se}

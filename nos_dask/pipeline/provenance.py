@@ -59,5 +59,5 @@ class Origin(Product):
         names = fits.encoder.roles.targets
         return {
             "encoding": fits.encoder.describe(),
-            "nuisances": [[fold.describe(names) for fold in fit.folds] for fit in fits.main],
+            "nuisances": [fit.describe(names) for fit in fits.main],
         }

@@ -33,13 +33,16 @@ class Scorer:
     fits: CrossFits
     skips_pilot: bool
     with_reduced: bool
+    spares_pilot: bool  # whether the pilot's rows are scored, but cannot be drawn
+    is_refitted: bool
     rules: dict[str, ImportanceRule]  # by the plan's key
 
     @property
     def used(self) -> np.ndarray:
         """Controls that no nuisance uses are not read again."""
-        splits = self.fits.main + self.fits.splits[-1:] * self.with_reduced
-        return np.unique(np.concatenate([fit.used for fit in splits]))
+        splits = [*self.fits.main, *[self.fits.splits[-1]] * self.with_reduced]
+        watched = [self.fits.encoder.watched] * self.is_refitted
+        return np.unique(np.concatenate([fit.used for fit in splits] + watched))
 
     def sharing(self, other: "Scorer") -> "Scorer":
         return replace(self, rules=self.rules | other.rules)
@@ -50,11 +53,15 @@ class Scorer:
         scored: np.ndarray | slice = slice(None)
         rows, targets = data.rows, data.targets
         if self.skips_pilot:
-            scored = fits.partition.beyond_pilot(rows)
+            scored = np.flatnonzero(~fits.partition.in_pilot(rows))
             rows, targets = rows[scored], targets.take(scored, axis=1)
         main = [fits.residuals(fit, data).take(scored) for fit in fits.main]
         reduced = fits.residuals(fits.splits[-1], data).take(scored) if self.with_reduced else None
         importance = {key: rule.importance(main[0]) for key, rule in self.rules.items()}
+        if self.spares_pilot:
+            in_pilot = fits.partition.in_pilot(rows)
+            for own in importance.values():
+                own[in_pilot] = 0
         return ScoredRows(data, set_aside, rows, targets, main, reduced, importance)
 
 
@@ -64,7 +71,8 @@ class Scorers:
     def __init__(self, scorers: list[Scorer]) -> None:
         self._pairs = [(scorer, scorer.used) for scorer in scorers]
         names = scorers[0].fits.encoder.roles.x
-        self.controls = tuple(dict.fromkeys(names[j] for _, used in self._pairs for j in used))
+        read = (j for own, used in self._pairs for j in (*used, *own.fits.encoder.absorbed))
+        self.controls = tuple(dict.fromkeys(names[j] for j in read))
 
     def __call__(self, usable: Usable) -> Iterator[ScoredRows]:
         return (scorer.score(usable, used) for scorer, used in self._pairs)

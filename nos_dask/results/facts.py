@@ -28,6 +28,8 @@ class Facts:
     nuisances: list[dict[str, Any]]
     remarks: list[str]
     warnings: list[str]
+    refit_rows: int | None = None  # the rows that fitted the refit's terms
+    absorbed: dict[str, int] = field(default_factory=dict)  # each column's number of levels
     first_stage_f: list[float] = field(default_factory=list)
 
     @property

@@ -88,7 +88,7 @@ ESTIMATES = entry(
 CLUSTERS = entry(ClusterSums, "keys sums pooled jackknife")
 MOMENTS = entry(
     Moments,
-    "centre k w_is_slope rows sums gram curvature",
+    "centre k w_is_slope rows sums gram curvature inflation",
     clusters=CLUSTERS,
     second_clusters=CLUSTERS,
     intersections=CLUSTERS,
@@ -99,7 +99,7 @@ FACTS = entry(
     Facts,
     "model method outcome treatments controls seed rows n dropped training_rows r by groups "
     "clustered_by clusters second_clusters clusters_pooled clusters_qualifier coded_as_one "
-    "nuisances first_stage_f remarks warnings",
+    "nuisances refit_rows absorbed first_stage_f remarks warnings",
 )
 
 
@@ -110,5 +110,10 @@ def evidence_of(model_name: str) -> Codec:
     residuals = entry(model.rows, keys, model.stored)
     sample = entry(Sample, "rows counts expansion poisson", residuals=residuals)
     return entry(
-        Evidence, "beside", passes=many(CELLS), left_out=CELLS, allowance=ALLOWANCE, sample=sample
+        Evidence,
+        "beside remainder",
+        passes=many(CELLS),
+        left_out=CELLS,
+        allowance=ALLOWANCE,
+        sample=sample,
     )

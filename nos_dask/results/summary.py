@@ -11,7 +11,9 @@ from nos_dask.results.tables import escape_markdown, export, plain_text, show
 def headline(result: Findings) -> tuple[str, str]:
     facts = result.facts
     sizes = [f"method {facts.method}", f"n = {facts.n:,}"]
-    sizes.append(f"r0 = {result.r0:,}" if result.r0 else f"trained on {facts.training_rows:,} rows")
+    sizes += [f"r0 = {result.r0:,}"] if result.r0 else []
+    if facts.refit_rows or not result.r0:
+        sizes.append(f"trained on {facts.refit_rows or facts.training_rows:,} rows")
     sizes += [f"r = {facts.r:,}"] if facts.r and not result.evidence.beside else []
     if facts.clusters:
         count = " by ".join(f"{own:,}" for own in facts.cluster_counts)
@@ -21,7 +23,7 @@ def headline(result: Findings) -> tuple[str, str]:
         if (effective := result.effective_clusters) is not None:
             count += f" ({effective.min():,.{1 if effective.min() < 10 else 0}f} effective)"
         sizes.append(count)
-    sizes += [f"{facts.controls:,} control{'s' * (facts.controls > 1)}", f"seed {facts.seed}"]
+    sizes += [f"{facts.controls:,} control{'s' * (facts.controls != 1)}", f"seed {facts.seed}"]
     return f"{model_named(facts.model).title} for {show(facts.outcome)}", ", ".join(sizes)
 
 
@@ -51,7 +53,10 @@ def sections(result: Findings) -> list[Section]:
     found.append(
         Section("Shares of the variance", result.shares.map("{:.0%}".format), [result.advice])
     )
-    found.append(Section("Nuisance fit, out of fold", result.nuisances))
+    found.append(Section("Nuisance fit", result.nuisances))
+    if facts.absorbed:
+        levels = pd.Series(facts.absorbed, name="levels").rename_axis("column")
+        found.append(Section("Absorbed categories", levels.to_frame()))
     if facts.n < facts.rows:
         lacking = pd.Series(facts.dropped, name="rows lacking it", dtype=int).rename_axis("column")
         line = f"{facts.rows - facts.n:,} of {facts.rows:,} rows were filtered out or incomplete."

@@ -1,7 +1,9 @@
 """The allowance for the bias B E[(error of h)(error of g)] that the nuisances leave.
 
-It is measured by fitting the nuisances again on fewer rows. Its systematic part is read off the
-shift that those reduced fits cause. Its chance part has a variance of at most
+After a refit it is measured by the outermost terms: see `remainder`.
+
+Nuisances from the pilot alone are fitted again on fewer rows. The bias's systematic part is read
+off the shift that those reduced fits cause. Its chance part has a variance of at most
 min(relative error of h, of g) times that of an estimate from the training rows.
 """
 
@@ -18,6 +20,32 @@ from nos_dask.stats.solver import solve
 
 SMALL_PILOT = 4_000
 FEWEST_TO_LEARN_FROM = 20
+_FAINT_SHARE = 0.6
+
+
+class Edge(NamedTuple):
+    """The bias that a refit's last terms removed, as a correlation of e with each w."""
+
+    outer: np.ndarray  # the finest polynomials
+    faint: np.ndarray  # terms that barely passed for real
+    misplaced: float  # what the thresholds' errors add to the sum of e w, in as many new rows
+
+
+def remainder(edge: Edge, parameters: float, rows: float, share_fitted: float, folds: int) -> float:
+    """The root mean square bias that a refit on so many rows leaves, as a correlation of e and w.
+
+    What lies beyond its edge is taken to be about as large as the edge. Besides, the errors of
+    the two nuisances' parameters correlate by chance on rows that did not fit them.
+    """
+    missed = np.sqrt(np.mean((edge.outer + _FAINT_SHARE * edge.faint) ** 2))
+    missed += (1 - share_fitted) * edge.misplaced / rows
+    apart = folds if folds > 1 else 1 - share_fitted
+    return float(np.sqrt(missed**2 + apart * parameters / rows**2))
+
+
+def in_standard_errors(remainder: float, cell: Moments) -> float:
+    """Of the cell's estimate, if its rows were independent."""
+    return float(remainder * cell.sums[0] / np.sqrt(np.asarray(cell.gram)[0, 0]))
 
 
 def choose_reduction(

@@ -66,7 +66,8 @@ class Candidates:
 
     @classmethod
     def of(cls, draw: Draw, rows: np.ndarray, importance: np.ndarray, residuals: Residuals) -> Self:
-        keys = draw.keys(rows) / importance
+        with np.errstate(divide="ignore"):  # a row of no importance never arrives
+            keys = draw.keys(rows) / importance
         return cls(draw, float(importance.sum()), rows, keys, importance, residuals)._pruned()
 
     def __add__(self, other: Self) -> Self:
@@ -84,6 +85,7 @@ class Candidates:
             keep = np.flatnonzero(self.keys * self.total < self.draw.r)
         else:
             keep = smallest(self.keys, self.draw.r)
+            keep = keep[self.importance[keep] > 0]
         return replace(
             self,
             rows=self.rows[keep],

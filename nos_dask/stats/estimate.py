@@ -10,7 +10,7 @@ import numpy as np
 
 from nos_dask.errors import ConvergenceError, IdentificationError
 from nos_dask.stats import jackknife, twoway
-from nos_dask.stats.allowance import Allowance
+from nos_dask.stats.allowance import Allowance, in_standard_errors
 from nos_dask.stats.clusters import ClusterSums, joint_covariance
 from nos_dask.stats.covariance import Covariance
 from nos_dask.stats.draws import Sample
@@ -27,6 +27,7 @@ class Evidence:
     allowance: Allowance | None
     sample: Sample | None = None
     beside: bool = False  # whether every row gives the estimate, and a sample only stands beside it
+    remainder: float = 0.0  # the bias that a refit leaves; `allowance` serves the pilot's own fits
 
     @property
     def leading_sample(self) -> Sample | None:
@@ -137,6 +138,13 @@ def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
     if evidence.allowance:
         pilot_share = 1 - scored[0].rows / evidence.every_row()[0].rows
         allowance = evidence.allowance.covariance(scored, cells, pilot_share)
+    elif evidence.remainder:
+        sizes = np.repeat(
+            [in_standard_errors(evidence.remainder, c) for c in repeats[0]], len(theta) // count
+        )
+        allowance = independent_covariance(repeats[0], [s.influence for s in solved[0]]).scaled(
+            sizes
+        )
     return Estimate(theta, zero, data, allowance, *_cluster_freedom(repeats[0], solved[0]))
 
 
@@ -183,7 +191,7 @@ def from_sample(evidence: Evidence, cells: slice, scan: Estimate) -> Estimate:
         residuals, a = sample.residuals.take(rows).unclustered(), sample.a[rows]
         theta = solve_rows(residuals, cell.centre, a)
         draw_parts.append(Moments.of(residuals, theta, a, sample.b_sampling[rows]))
-        data_parts.append(Moments.of(residuals, theta, a, a))
+        data_parts.append(replace(Moments.of(residuals, theta, a, a), inflation=cell.inflation))
         thetas.append(theta)
         influences.append(solve(draw_parts[-1]).influence)
     # A sample holds too few pairs from one cluster to measure their dependence; the pass saw all.

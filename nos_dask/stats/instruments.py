@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import brentq
 
+from nos_dask.stats.allowance import in_standard_errors
 from nos_dask.stats.estimate import Evidence
 from nos_dask.stats.inference import Test, check_level, quadratic_form, wald_p_value
 from nos_dask.stats.moments import Moments, cells_of
@@ -58,7 +59,8 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     covariance = moments.meat(weights)
     if evidence.allowance:
         covariance = covariance + evidence.allowance.score_covariance(evidence.passes[0][0], theta)
-    return total, covariance
+    size = in_standard_errors(evidence.remainder, moments)
+    return total, covariance + size**2 * moments.meat(weights, clustered=False)
 
 
 def overidentification(evidence: Evidence, dof: float | None) -> Test:

@@ -33,7 +33,8 @@ def cluster_errors(moments: Moments, clusters: ClusterSums, solution: Solution) 
         weighted = np.linalg.solve(whiten @ rest[:, -k:], slopes.mT).mT
         score = total_score - combination @ own @ whiten.T
         moves.append(np.linalg.solve(weighted @ slopes.mT, weighted @ score[:, :, None])[:, :, 0])
-    return -solution.bread @ jacobian @ to_theta @ np.concatenate(moves).T
+    errors = -solution.bread @ jacobian @ to_theta @ np.concatenate(moves).T
+    return errors * np.sqrt(moments.inflation)
 
 
 def leverage(moments: Moments, clusters: ClusterSums, solution: Solution) -> np.ndarray:

@@ -49,6 +49,7 @@ class Moments:
     clusters: ClusterSums | None = None
     second_clusters: ClusterSums | None = None
     intersections: ClusterSums | None = None
+    inflation: float = 1.0  # of the meat, for the degrees of freedom that the nuisances took
 
     @classmethod
     def of(
@@ -157,6 +158,7 @@ class Moments:
 
     def meat(self, weights: np.ndarray, *, clustered: bool = True) -> np.ndarray:
         """Covariance of the totals `weights @ products`."""
+        weights = weights * np.sqrt(self.inflation)
         if clustered and self.clusters is not None:
             return twoway.of_errors(
                 [weights @ own.sums * self.cluster_inflation(own) for own in self.clusterings]

@@ -46,8 +46,8 @@ class Partition:
     def units(self, rows: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
         return cluster if self.by_cluster and cluster is not None else rows
 
-    def beyond_pilot(self, rows: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(pilot_keys(self.seed, rows) > self.last_pilot_key)
+    def in_pilot(self, rows: np.ndarray) -> np.ndarray:
+        return pilot_keys(self.seed, rows) <= self.last_pilot_key
 
     def splits(self, units: np.ndarray) -> list[Split]:
         """Of the pilot: the main split of each repeat, then the halves and the reduced fits."""

@@ -88,8 +88,8 @@ def cross_tables(
             start, stop = cuts[piece : piece + 2]
             codes.append(scratch.get(stored, start, stop))
             if weighted:
-                ones = weight is None
-                weights.append(np.ones(stop - start) if ones else scratch.get(weight, start, stop))
+                own = np.ones(stop - start) if weight is None else scratch.get(weight, start, stop)
+                weights.append(own)
             held += stop - start
             if held > 2 * PIECE_ROWS or number == len(dealt):
                 yield np.concatenate(codes), np.concatenate(weights) if weighted else None
@@ -134,8 +134,8 @@ def _deal(
         places[i] = piece_of[np.uint32(own[i])]
     for piece in places:
         cuts[piece + 2] += 1
-    for piece in range(2, len(cuts)):
-        cuts[piece] += cuts[piece - 1]
+    for k in range(2, len(cuts)):
+        cuts[k] += cuts[k - 1]
     dealt = np.empty((len(own), len(categories)), np.int32)
     for i in range(len(own)):
         piece = places[i] + 1

@@ -1,4 +1,4 @@
-"""Fit the nuisances on the pilot, and grow the pilot if their error would dominate."""
+"""Fit the nuisances: by the refit, or on the pilot alone, which grows if it proves too weak."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from nos_dask.data.encoding import Encoded, Encoder
+from nos_dask.data.types import family
 from nos_dask.errors import ConvergenceError, IdentificationError
 from nos_dask.models.base import Model
 from nos_dask.pipeline import checks
@@ -13,15 +14,24 @@ from nos_dask.pipeline.census import Census
 from nos_dask.pipeline.crossfitting import CrossFits, cross_fit
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.notes import Notes
-from nos_dask.pipeline.partitioning import FEW_UNSEEN, choose_partition, rarest_value, unseen_share
-from nos_dask.pipeline.plan import Learning, Plan
+from nos_dask.pipeline.partitioning import (
+    FEW_UNSEEN,
+    choose_partition,
+    rarest_value,
+    refit_partition,
+    unseen_share,
+)
+from nos_dask.pipeline.plan import GROWTH, Learning, Plan
+from nos_dask.pipeline.refitting import Refitting, Workshop
 from nos_dask.pipeline.runner import Product, stage
+from nos_dask.pipeline.stages.load import Table
 from nos_dask.pipeline.stages.pilot import KeptRows, Pilot
 from nos_dask.stats.allowance import Forecast
 from nos_dask.stats.moments import cells_of
 from nos_dask.stats.residuals import Residuals
 
 _SPARE_ROWS = 30_000
+_ROWS_A_LEVEL, _FEW_LEVELS = 30, 20
 _ENOUGH_OF_A_RARE_VALUE = 400
 
 
@@ -53,14 +63,69 @@ class Nuisances(Product):
         start: PilotEstimate,
         forecast: Forecast | None,
         notes: Notes,
+        refitting: Refitting,
     ) -> None:
         self.census, self.fits, self.start = census, fits, start
-        self.forecast, self.notes = forecast, notes
+        self.forecast, self.notes, self.refitting = forecast, notes, refitting
 
 
-@stage("fit nuisances", depends_on=lambda pilot, plan: plan.learning.key)
+@stage(
+    "fit nuisances",
+    depends_on=lambda pilot, plan: plan.learning.key,
+    reads=lambda pilot, plan: pilot.table.dataset,
+)
 def fit_nuisances(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
-    """Split the pilot into folds, and fit the cross-fitted nuisances."""
+    """Fit the nuisances on the rows kept, and absorb the categories from every row."""
+    learning, table, roles = plan.learning, pilot.table, pilot.table.roles
+    texts = (family(table.schema.field(name).type) == "text" for name in roles.x)
+    if learning.refit or not roles.x or (learning.absorbs and (roles.categorical or any(texts))):
+        return _by_refit(engine, table, pilot, plan)
+    return _from_pilot(engine, pilot, plan)
+
+
+def _by_refit(engine: Engine, table: Table, pilot: Pilot, plan: Plan) -> Nuisances:
+    learning, model, census = plan.learning, plan.model, pilot.census
+    kept = pilot.kept[learning.request].head(learning.request.size)
+    learners = learning.learners_of(table.roles)
+    frame = any(own.is_the_users_own for own in learners)
+    encoder = Encoder.fit(
+        kept.table, table.roles, census.labels, screen=True, frame=frame, absorb=True
+    )
+    data, last_key = encoder.encode(kept.table, kept.rows), float(kept.keys[learning.rows - 1])
+    size = learning.rows
+    while size < len(data) and rarest_value(data.head(size)) < _ENOUGH_OF_A_RARE_VALUE:
+        size *= GROWTH
+    head, learned, notes = data.head(size), [], Notes()
+    checks.refuse_unidentified(model, head, encoder)
+    nothing_to_learn = learning.refit or len(encoder.absorbed) == len(table.roles.x)
+    if not table.roles.x or (nothing_to_learn and all(own.is_default for own in learners)):
+        partition = refit_partition(head, encoder, learning, last_key)
+    else:
+        # Beside a level's own effect, the other fold's mean of it would predict a row's noise.
+        if encoder.levels.max() > (most := max(learning.rows // _ROWS_A_LEVEL, _FEW_LEVELS)):
+            encoder = encoder.hiding_levels(most)
+            data = encoder.encode(kept.table, kept.rows)
+        taught = data.head(learning.rows)
+        partition, notes = choose_partition(taught, encoder, learning, last_key)
+        learned = cross_fit(engine, model, encoder, taught, partition, learning)
+        notes += checks.fit_warnings(taught, encoder, learned[: learning.repeats])
+    workshop = Workshop(engine, table, plan, census.usable, kept, encoder, data, partition)
+    splits, refitting = workshop.refit(learned)
+    fits = CrossFits(model, workshop.encoder, partition, learning.rows, splits)
+    start = _checked_start(fits, workshop.data.head(size), census, learning)
+    return Nuisances(census, fits, start, None, notes, refitting)
+
+
+def _checked_start(
+    fits: CrossFits, data: Encoded, census: Census, learning: Learning
+) -> PilotEstimate:
+    left = fits.residuals(fits.out_of_fold, data)
+    checks.refuse_no_variation(fits.model, left, data, fits.encoder, learning.refit)
+    groups = 0 if census.groups is None else len(census.groups)
+    return PilotEstimate.of(fits.model, left, data, groups, keep=learning.has_pilot)
+
+
+def _from_pilot(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
     learning, rows = plan.learning, plan.learning.rows
     kept, census = pilot.kept[learning.request], pilot.census
     while True:
@@ -72,23 +137,19 @@ def fit_nuisances(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
         partition, notes = choose_partition(data, encoder, learning, last_key)
         splits = cross_fit(engine, plan.model, encoder, data, partition, learning)
         fits = CrossFits(plan.model, encoder, partition, rows, splits)
-        left = fits.residuals(fits.out_of_fold, data)
-        checks.refuse_no_variation(plan.model, left, data, encoder)
-        groups = 0 if census.groups is None else len(census.groups)
-        start = PilotEstimate.of(plan.model, left, data, groups, keep=learning.has_pilot)
+        start = _checked_start(fits, data, census, learning)
         forecast = _forecast(fits, start, kept, min(learning.request.size, census.usable), learning)
         excess = _excess(forecast, learning, census.usable) if forecast else 0.0
         if not forecast or (excess <= 1 and unseen_share(data, encoder.levels) < FEW_UNSEEN):
-            notes += checks.fit_warnings(data, encoder, fits.main)
-            return Nuisances(census, fits, start, forecast, notes)
+            notes += checks.fit_warnings(data, encoder, splits[: learning.repeats])
+            return Nuisances(census, fits, start, forecast, notes, Refitting())
         rows = learning.grown(rows, excess)
 
 
 def _encode(pilot: Pilot, rows: int, learning: Learning) -> tuple[Encoder, Encoded, float]:
     """The first `rows` of the pilot as numbers, and the last one's key."""
-    head, roles, groups = pilot.kept[learning.request].head(rows), pilot.table.roles, None
-    if pilot.census.groups is not None:
-        groups = pilot.census.groups["group"].combine_chunks()
+    head, roles = pilot.kept[learning.request].head(rows), pilot.table.roles
+    groups = pilot.census.labels
     own = [learner.is_the_users_own for learner in learning.learners_of(roles)]
     if learning.is_guarded:
         encoder = Encoder.fit(head.table, roles, groups, screen=not all(own), frame=any(own))

@@ -1,6 +1,8 @@
 """The first read: check every row, count the usable ones, and keep a uniform sample of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -46,14 +48,21 @@ class KeptRows:
         return self.ceiling >= 1 or int(np.sum(self.keys < self.ceiling)) >= count
 
 
+KeysOf = Callable[[Usable], np.ndarray]
+
+
+def _by_row(seed: int, usable: Usable) -> np.ndarray:
+    return pilot_keys(seed, usable.rows)
+
+
 class KeepSmallestKeys(Reducer):
-    def __init__(self, request: PilotRequest, expected_rows: int | None) -> None:
+    def __init__(self, size: int, keys_of: KeysOf, expected_rows: int | None) -> None:
         """Knowing how many rows to expect, it passes over those whose keys are surely too large."""
-        self.seed, self.size = request
+        self.size, self.keys_of = size, keys_of
         self.ceiling = (1.1 * self.size + 8 * np.sqrt(self.size)) / (expected_rows or 1)
 
     def chunk(self, usable: Usable) -> KeptRows:
-        table, keys = usable.batch.table, pilot_keys(self.seed, usable.rows)
+        table, keys = usable.batch.table, self.keys_of(usable)
         # Where rows are lost, the pilot's keys may reach higher than the row count suggests.
         ceiling = self.ceiling if len(keys) == len(table) else 1.0
         chosen = np.flatnonzero(keys < ceiling)
@@ -88,7 +97,10 @@ def draw_pilot(engine: Engine, table: Table, *analyses: Analysis) -> Pilot:
     """Read the table once, for its census and a pilot for each analysis."""
     requests, rows = _requests(table, *analyses), table.usable_rows()
     for expected_rows in (None if table.roles.where else table.layout.rows, None):
-        keepers = {own: KeepSmallestKeys(own, expected_rows) for own in requests}
+        keepers = {
+            own: KeepSmallestKeys(own.size, partial(_by_row, own.seed), expected_rows)
+            for own in requests
+        }
         reducer = Together({"census": TakeCensus(table.roles), "kept": Together(keepers)})
         (found,) = engine.compute([reduce_batches(rows, reducer)])
         # Only if some blocks are whole and others mostly unusable does this take a second try.

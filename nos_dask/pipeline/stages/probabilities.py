@@ -41,7 +41,14 @@ class Probabilities(Product):
         fits, sampling = self.nuisances.fits, self.plan.sampling
         skips_pilot = not (sampling.include_pilot or fits.partition.crossed)
         with_reduced = sampling.allowance and fits.reduced is not None
-        return Scorer(fits, skips_pilot, with_reduced, {self.plan.key: self.rule})
+        is_refitted = self.nuisances.refitting.rows is not None
+        spares_pilot = (
+            is_refitted
+            and bool(self.draw)
+            and not (sampling.include_pilot or fits.partition.by_cluster)
+        )
+        rules = {self.plan.key: self.rule}
+        return Scorer(fits, skips_pilot, with_reduced, spares_pilot, is_refitted, rules)
 
     @property
     def importance(self) -> da.Array:
@@ -92,13 +99,14 @@ def _draws_for(
     """The r that reaches the target for every coefficient, or None if that takes every row."""
     n, importance = nuisances.census.usable, rule.importance(pilot)
     squares = (bread @ pilot.terms(nuisances.start.centres[0])) ** 2
-    from_data = squares.mean(axis=1) / n
+    from_data = squares.mean(axis=1) * nuisances.refitting.inflation / n
     if (best := np.sqrt(from_data.max())) > _SAFETY * target:
         raise OptionError(
             f"target_se = {target:g} is out of reach: all {n:,} rows give about {best:.2g}, "
             f"so it would take about {n * (best / target) ** 2:.2g} rows"
         )
-    room = target**2 - from_data - (nuisances.forecast.likely if nuisances.forecast else 0)
+    room = target**2 - from_data * (1 + n * nuisances.refitting.remainder**2)
+    room -= nuisances.forecast.likely if nuisances.forecast else 0
     if room.min() <= 0:
         return None
     r = int(_SAFETY * np.max(importance.mean() * (squares / importance).mean(axis=1) / room))

@@ -1,7 +1,7 @@
 """The second read: draw the sample, and sum every row's moments on the way."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -32,6 +32,7 @@ class Swept:
     quality: FitSums
     clusters: list[list[ClusterCount]]  # for each dimension: overall, then in each group
     set_aside: Counter[str]  # rows, by the control that was out of range
+    treated: np.ndarray | None  # see `_treated`
 
 
 class Sampled(Product):
@@ -79,6 +80,13 @@ def _set_aside(scored: ScoredRows) -> Counter[str]:
     return scored.set_aside
 
 
+def _treated(scored: ScoredRows) -> np.ndarray:
+    """By treatment: rows that are neither 0 nor 1, treated ones, and those of negative weight."""
+    v = scored.residuals[0].v
+    d = scored.targets[1 : 1 + len(v)]
+    return np.sum([(d != 0) & (d != 1), d == 1, (d == 1) & (v < -1e-6)], axis=2).T
+
+
 def _reducer(sharing: list[Probabilities]) -> Together:
     """Everything that plans with the same residuals take from the read."""
     fits, start = sharing[0].nuisances.fits, sharing[0].nuisances.start
@@ -94,11 +102,18 @@ def _reducer(sharing: list[Probabilities]) -> Together:
     }
     if fits.reduced and sharing[0].scorer.with_reduced:
         members["allowance"] = Sum(partial(_allowance, centres, fits.reduced[1]))
+    if len(fits.encoder.absorbed) > 1 and fits.model.w_is_slope:
+        members["treated"] = Sum(_treated)
     return Together(members)
 
 
 def _job(own: Probabilities) -> tuple:
-    return own.nuisances.key, own.scorer.skips_pilot, own.scorer.with_reduced
+    return (
+        own.nuisances.key,
+        own.scorer.skips_pilot,
+        own.scorer.spares_pilot,
+        own.scorer.with_reduced,
+    )
 
 
 @stage("sample", depends_on=lambda *probabilities: (), reads=lambda own, *_: own.table.dataset)
@@ -116,10 +131,24 @@ def draw_sample(engine: Engine, *probabilities: Probabilities) -> Sampled:
 
 
 def _swept(own: Probabilities, found: dict[str, Any]) -> Swept:
-    passes, start, left_out = list(found["passes"].values()), own.nuisances.start, []
+    start, refitting, sampling, left_out = (
+        own.nuisances.start,
+        own.nuisances.refitting,
+        own.plan.sampling,
+        [],
+    )
+    passes = [
+        [replace(cell, inflation=refitting.inflation) for cell in cells]
+        for cells in found["passes"].values()
+    ]
     if own.scorer.skips_pilot and start.residuals is not None:
         left_out = tally(start.residuals, start.centres)
     sample, total = found["draws"].get(own.plan.key, (None, float(passes[0][0].rows)))
-    evidence = Evidence(passes, left_out, found.get("allowance"), sample, own.plan.sampling.beside)
+    remainder = refitting.remainder if sampling.allowance else 0.0
+    evidence = Evidence(
+        passes, left_out, found.get("allowance"), sample, sampling.beside, remainder
+    )
     clusters = list(found["clusters"].values())
-    return Swept(evidence, total, found["quality"], clusters, found["set aside"])
+    return Swept(
+        evidence, total, found["quality"], clusters, found["set aside"], found.get("treated")
+    )

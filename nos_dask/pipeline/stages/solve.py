@@ -1,5 +1,6 @@
 """Estimates from the evidence, and the facts that a reader needs beside them."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,7 @@ from nos_dask.stats.estimate import Estimates, Evidence, estimate, settled
 FEW_CLUSTERS = 40
 _FEW_EFFECTIVE = 10
 _WORSE_THAN_MEAN = -1.0  # in R2
+_NOT_RANDOMISED = 0.2  # the same
 _FEWEST_ROWS_A_COEFFICIENT = 10
 
 
@@ -38,8 +40,9 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
     on_method += _on_subsample(evidence, estimates, plan, diagnosis.warnings)
     notes = nuisances.notes + on_method + _on_clusters(counts, estimates)
     notes += Notes(warnings=tuple(diagnosis.warnings)) + _on_controls(swept, encoder)
+    notes += _on_categories(swept, encoder)
     sums, drew = evidence.every_row()[0].clusterings, evidence.sample is not None
-    learners = (own.chosen for own in fits.main[0].folds[0].predictors)
+    learners = fits.main[0].chosen
     quality = zip(
         encoder.roles.targets, learners, swept.quality.metrics, swept.quality.values().tolist()
     )
@@ -64,6 +67,8 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
         clusters_qualifier="" if all(way[0].is_exact for way in swept.clusters) else "about",
         coded_as_one={name: levels[1] for name, levels in encoder.two_levels.items()},
         nuisances=[dict(zip(("column", "learner", "metric", "value"), own)) for own in quality],
+        refit_rows=nuisances.refitting.rows,
+        absorbed=nuisances.refitting.absorbed,
         remarks=list(notes.remarks),
         warnings=list(notes.warnings),
         **diagnosis.facts,
@@ -127,7 +132,13 @@ def _on_clusters(ways: list[list[int]], estimates: Estimates) -> Notes:
 
 def _on_controls(swept: Swept, encoder: Encoder) -> Notes:
     remarks, warnings = [], []
-    if aside := swept.set_aside:
+    thin = {own.name for own in encoder.controls if own.kept_keys is not None}
+    for name in sorted(thin & swept.set_aside.keys()):
+        remarks.append(
+            f"{swept.set_aside[name]:,} of the rows carry no weight, since their level of {name!r} "
+            "has too few rows for a logistic model."
+        )
+    if aside := Counter({name: n for name, n in swept.set_aside.items() if name not in thin}):
         remarks.append(
             f"{aside.total():,} of the rows carry no weight, since {listed(sorted(aside))} lies "
             "too far from its other values there to be adjusted for."
@@ -144,6 +155,28 @@ def _on_controls(swept: Swept, encoder: Encoder) -> Notes:
             "the estimate: look for wild values in the controls, or take a simpler learner."
         )
     return Notes(tuple(remarks), tuple(warnings))
+
+
+def _on_categories(swept: Swept, encoder: Encoder) -> Notes:
+    absorbed = [encoder.controls[j] for j in encoder.absorbed]
+    remarks = [
+        f"Each value of {own.name!r} carries an effect of its own, so it is absorbed as a category."
+        for own in absorbed
+        if own.levels is None
+    ]
+    counts = () if swept.treated is None else swept.treated
+    for name, (others, treated, negative), fit in zip(
+        encoder.roles.d, counts, swept.quality.values()[1:]
+    ):
+        if not others and (negative or fit > _NOT_RANDOMISED):
+            remarks.append(
+                f"With effects of {listed(own.name for own in absorbed)} absorbed, the coefficient "
+                f"of {name!r} is a weighted sum of the treated rows' effects, and not their "
+                f"average: {negative / treated:.1%} of treated rows have negative weight. If "
+                "units adopt the treatment at different times and its effect varies, the "
+                "coefficient may lie outside all of those effects."
+            )
+    return Notes(tuple(remarks))
 
 
 def _refuse_thin_groups(roles: Roles, evidence: Evidence, groups: list[Any]) -> None:

@@ -1,0 +1,101 @@
+"""One cast of every net, and what is added to the basis for it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nos_dask.learners.refit.axes import Axis
+from nos_dask.learners.refit.scouting import pursuit, splits, surfaces, tables, waves
+from nos_dask.learners.refit.scouting.audition import choose
+from nos_dask.learners.refit.scouting.look import Look
+from nos_dask.learners.refit.scouting.nets import Factor, Net
+
+NARROW = 24  # so few controls are all kept, and all crossed
+_MOST_ACTIVE = 64
+_LARGEST_FAMILY = 300
+_CALM = 0.01  # of a residual variance
+
+
+class Catch(NamedTuple):
+    anything: bool
+    is_tuned: bool  # then deeper polynomials would only imitate what tuning will find
+
+
+class Scout:
+    def __init__(self, most_entries: float) -> None:
+        self._most_entries, self._looked_up = most_entries, list[Axis]()
+        self._tried = set[tuple[str, int]]()  # a family is tried once on each number of rows
+
+    def cast(self, look: Look) -> Catch:
+        """Add the groups, families and tables that the residuals call for."""
+        basis, net = look.basis, Net(look.fit, look.signals, look.basis)
+        active, combined = self._active(look, net), list(_combinations(look))
+        net.curves(list(dict.fromkeys([*look.inputs.plain, *active, *combined])))
+        net.pairs(active)
+        products = (own for own in look.parents if len(own.axes) > 1)
+        parents = [Factor(basis.graph.product(factors), axes, k) for axes, factors, k in products]
+        net.products(parents, active)
+        if len(look.inputs.plain) > NARROW:
+            net.plain_products(parents, look.inputs.plain)
+        nominees = net.best()
+        top = nominees[0].score if nominees else 0
+        cycles = list(waves.nominees(look, active, top / 2))
+        nominees, top = nominees + cycles, max([top, *(own.score for own in cycles)])
+        if self._add_table(look, active, (10 if cycles else 3) * top):
+            return Catch(True, True)
+        nominees += pursuit.nominees(look, active, top / 2)
+        ripples, breaks = splits.nominees(look, active + combined)
+        nominees += [*breaks, *surfaces.nominees(look, nominees)]
+        chosen = choose(nominees, look.fit, look.signals, basis)
+        added = [own for own in chosen if basis.extend(own.axes, own.depth)]
+        top, is_tuned = chosen[0].score if chosen else 0, any(own.is_tuned for own in added)
+        if not is_tuned:
+            added += [r for r in ripples if r.score > top and basis.extend(r.axes, r.depth)]
+        # While large terms are missing, every family echoes them.
+        families = top < _CALM * len(look.fit.rows) and self._add_families(look, net)
+        return Catch(bool(added) or families, is_tuned)
+
+    def _active(self, look: Look, net: Net) -> list[Axis]:
+        """The axes worth crossing."""
+        plain = look.inputs.plain
+        used = [axis for group in look.basis.active for axis in group.axes]
+        ordered = net.suspects(plain) + used if len(plain) > NARROW else used + plain
+        return list(dict.fromkeys(ordered + look.inputs.absorbed + self._looked_up))[:_MOST_ACTIVE]
+
+    def _add_table(self, look: Look, active: list[Axis], least: float) -> bool:
+        fit, graph, known = look.fit, look.basis.graph, look.tuner.tables
+        room = min(self._most_entries, len(fit.rows) / 4) - fit.further
+        offered = tables.candidates(graph, active, look.inputs.rows)
+        found = [own for own in offered if own not in known and own.size <= room]
+        gains = list(fit.rows.each(lambda cells: tables.gain(cells, fit, look.signals), found))
+        if max(gains, default=0) <= least:
+            return False
+        cells = found[int(np.argmax(gains))]
+        table = known[cells] = tables.Table.of(cells, graph, len(fit.left))
+        table.update(fit)
+        look.basis.fixed += table.terms
+        if cells.parent == graph.one:
+            columns = frozenset[int]().union(*(axis.columns for axis in cells.axes))
+            self._looked_up += [Axis.single(graph, own, columns) for own in table.lookups]
+        return True
+
+    def _add_families(self, look: Look, net: Net) -> bool:
+        basis, added = look.basis, False
+        for name, family in net.families.items():
+            room = min(basis.most_terms - len(basis.terms), _LARGEST_FAMILY)
+            if (
+                len(family.members) <= room
+                and (key := (name, len(look.fit.rows))) not in self._tried
+            ):
+                self._tried.add(key)
+                if name in basis.families:
+                    family.members |= basis.families[name].members
+                basis.families[name], added = family, True
+        return added
+
+
+def _combinations(look: Look) -> Iterator[Axis]:
+    for group in look.unsettled:
+        if len(group.axes) == 2 and all(map(look.is_number, group.axes)):
+            yield from look.inputs.combinations(*group.axes)
