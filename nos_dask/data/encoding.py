@@ -163,7 +163,9 @@ class Encoder:
     def hiding_levels(self, most: int) -> Self:
         """Categories with more levels than this are left to be absorbed."""
         controls = [
-            replace(c, levels=c.levels[:1], is_hidden=True) if len(c.levels or ()) > most else c
+            c
+            if c.levels is None or len(c.levels) <= most
+            else replace(c, levels=c.levels[:1], is_hidden=True)
             for c in self.controls
         ]
         return replace(self, controls=controls)
