@@ -92,6 +92,7 @@ def test_side_by_side(results, format):
         ["controls", "6", "5"],
         ["clusters (store)", "", "50"],
         ["clusters (week)", "", "60"],
+        ["absorbed (g)", "2", ""],
         ["Standard errors in parentheses."],
     ]
 
@@ -121,6 +122,19 @@ def test_a_runs_other_estimates_are_columns_too(results):
     assert (rows["method"], rows["draws"]) == (["scan", "optimal"], ["", "800"])
     assert rows["d1"] == [f"{drawn.scan.coef['d1']:,.0f}", ""]
     assert rows["1, d2"] == ["", f"{drawn.groups.coef[1, 'd2']:,.0f}"]
+
+
+def test_absorbed_effects_are_listed_with_their_levels(results):
+    row = np.arange(8_000)
+    frame, x = table().assign(store=row % 400, week=row // 400), ["x*", "store", "week"]
+    result = nos.fit(frame, **ROLES | {"x": x}, categorical=x[1:], learner="lasso", seed=1)
+    assert result.absorbed == nos.load(result.save("run")).absorbed == {"store": 400, "week": 20}
+    assert html_rows(nos.table([results["drawn"], "run"], "html"))[-4:-1] == [
+        ["absorbed (g)", "2", ""],
+        ["absorbed (store)", "", "400"],
+        ["absorbed (week)", "", "20"],
+    ]
+    assert "absorbed (store): 400" in result.export("latex")
 
 
 def test_a_table_says_that_a_result_has_warnings():

@@ -36,7 +36,7 @@ def describe(facts: Facts, method: str) -> About:
     for name, count in zip(facts.clustered_by, facts.cluster_counts):
         rough = facts.clusters_qualifier
         about["clusters", name] = f"{rough} {count:,}" if rough else count
-    return about
+    return about | {("absorbed", name): levels for name, levels in facts.absorbed.items()}
 
 
 def labels(keys: Iterable[tuple[str, str | None]]) -> dict[tuple[str, str | None], str]:

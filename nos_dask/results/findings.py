@@ -43,7 +43,7 @@ class Findings(Effects):
         self.evidence, self.estimates, self.facts, self.origin = evidence, estimates, facts, origin
         self.n, self.r, self.seed = facts.n, facts.r, facts.seed
         self.model, self.method, self.dropped = facts.model, facts.method, facts.dropped
-        self.training_rows = facts.training_rows
+        self.training_rows, self.absorbed = facts.training_rows, facts.absorbed
         self.r0 = facts.training_rows if METHODS[facts.method].has_pilot else None
 
     @property
