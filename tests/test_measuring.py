@@ -240,3 +240,25 @@ def test_any_model_that_is_linear_in_the_outcome_plugs_in(monkeypatch):
     # The average is 1, where the partially linear coefficient is 1.47.
     assert_recovers(measure(frame, r=3_000)[1], 1, 0.07)
     assert_recovers(measure(frame, r=3_000, proxy="score")[1], 1, 0.04)
+
+
+def test_a_trial_without_controls_is_a_difference_in_means():
+    frame = calls(20_000)
+    frame["d"] = frame["id"] % 8 == 0
+    frame["y"] = EFFECT * frame["d"] + frame["u"]
+    plan = nos.select(hidden(frame), **ROLES | {"x": []}, r=1_000)
+    more = plan.extend(labels_of(plan, frame), y="y", r=500)
+    arms = frame.merge(pd.concat(more.waves)).groupby("d")["y"]
+    difference, se = arms.mean().diff().iloc[1], np.sqrt(np.sum(arms.sem() ** 2))
+    assert_near(more.fit(labels_of(more, frame), y="y"), difference, se)
+
+
+def test_absorbed_pairs_cost_the_labels_no_degrees_of_freedom():
+    frame = calls(20_000).assign(xpair=lambda t: t["id"] // 2)
+    plan, result = measure(frame, r=1_000, categorical="xpair", learner="auto")
+    v = frame["d"] - 0.7 * frame["x0"]
+    v -= v.groupby(frame["xpair"]).transform("mean")
+    weight = 1 / frame["id"].map(plan.rows.set_index("id")["chance"]).fillna(np.inf)
+    errors = v * frame["u"] * weight / (v @ v)
+    assert result.se.iloc[0] == pytest.approx(np.linalg.norm(errors), rel=0.15)
+    assert_recovers(result, EFFECT, 0.05)

@@ -27,7 +27,7 @@ from nos_dask.spec import NO_OUTCOME
 from nos_dask.stats import solver
 from nos_dask.stats.estimate import Evidence
 from nos_dask.stats.importance import ImportanceRule
-from nos_dask.stats.moments import cells_of
+from nos_dask.stats.moments import Moments, cells_of
 from nos_dask.stats.quality import FitSums
 from nos_dask.stats.residuals import Residuals
 
@@ -122,9 +122,10 @@ def solve_labelled(
     )
     read = EveryRow(table, basis, plan, scorer)
     swept = draw_sample.work(engine, read).of(plan)[1]
-    sample = Sampled((read,), [replace(swept, quality=_quality(swept.quality, weighed))])
+    errors = label_errors(basis, weighed, swept.evidence)
+    evidence, quality = _for_the_table(swept.evidence, errors), _quality(swept.quality, weighed)
+    sample = Sampled((read,), [replace(swept, evidence=evidence, quality=quality)])
     found = solve.work(engine, sample, plan)
-    errors = label_errors(basis, weighed, found.evidence)
     facts = _facts(found.facts, weighed, _on_few(errors) + _on_proxy(table.proxy, weighed))
     measuring = about | {
         "labels": labels.checksum,
@@ -132,6 +133,26 @@ def solve_labelled(
     }
     facts = replace(facts, method=about["selection"]["method"])
     return MeasuredResult(found.evidence, found.estimates, facts, _Origin(sample, plan, measuring))
+
+
+def _for_the_table(evidence: Evidence, errors: list[LabelErrors]) -> Evidence:
+    """The refit's two corrections are multiples of the variance, but concern only the table's part.
+
+    The labels' errors are out of fold, and no bias grows because fewer rows were measured.
+    """
+
+    def share(cell: Moments, own: LabelErrors, clustered: bool) -> float:
+        plain = replace(cell, inflation=1.0)
+        variance = plain.meat(solver.solve(plain).influence, clustered=clustered).diagonal()
+        return float(np.clip(1 - own.variance / variance, 0, 1).max())
+
+    pairs = list(zip(evidence.passes[0], errors))
+    cells = [
+        replace(cell, inflation=1 + (cell.inflation - 1) * share(cell, own, True))
+        for cell, own in pairs
+    ]
+    largest = max(share(cell, own, False) for cell, own in pairs)
+    return replace(evidence, passes=[cells], remainder=evidence.remainder * largest**0.5)
 
 
 def _quality(quality: FitSums, weighed: Weighed) -> FitSums:
