@@ -143,6 +143,15 @@ def test_every_source_gives_the_same(hold):
     assert_same(nos.fit(hold(table), **QUESTION), nos.fit(table, **QUESTION))
 
 
+def test_an_elasticity_within_combined_categories_is_least_squares():
+    table = sales()
+    result = nos.fit(table, **QUESTION | {"x": "state:year", "learner": "auto"})
+    logs = np.log(table.assign(units=table["units"] / table["visits"])[["units", "price"]])
+    y, d = (logs - logs.groupby([table["state"], table["year"]]).transform("mean")).T.to_numpy()
+    assert result.absorbed == {"state:year": 24}
+    assert result.coef.item() == pytest.approx(d @ y / (d @ d), abs=1e-6)
+
+
 def test_the_command_line_and_a_replay():
     save(sales(), "t.parquet")
     printed = cli_json("run", "t.parquet", *flags(QUESTION), "--direct", "--out", "run")

@@ -30,8 +30,8 @@ def test_it_is_welchs_difference_in_means(n):
     gap = treated.mean() - others.mean()
     se = gap / stats.ttest_ind(treated, others, equal_var=False).statistic
     result = nos.fit(frame, **ROLES, x=[])
-    assert result.coef["treated"] == pytest.approx(gap, abs=se / 4)
-    assert result.se["treated"] == pytest.approx(se, rel=0.1)
+    assert result.coef["treated"] == pytest.approx(gap, abs=se / 1_000)
+    assert result.se["treated"] == pytest.approx(se, rel=0.01)
     assert "0 controls" in str(result)
     assert nos.verify(result.save("run"), frame)[-1] == "The replay agrees."
 
