@@ -23,6 +23,7 @@ from nos_dask.learners.refit.terms import Graph
 _CURVE_SHELLS = (0, 1, 3, 6, 10, 16, 26, 42, 64)
 _SURFACE_SHELLS = (0, 1, 3, 5, 8, 12, 17, 23)
 _MOST_AXES = 5
+_MOST_TERMS = 900
 _CHANCE = 1e-3  # that a useless shell passes for a real one
 _CHANCE_OF_A_FAMILY = 0.05
 _CLEAR = 4  # times the threshold; a block below that has siblings that went unnoticed
@@ -44,6 +45,7 @@ class Group:
     axes: Axes
     depth: int = 0
     reached: int = 0  # the greatest depth tried on the present rows
+    settled: int = 0  # it is never cut back below this depth
     retries: int = 3
     shells: list[dict[int, tuple[int, ...]]] = field(default_factory=list)  # terms' factors
 
@@ -136,13 +138,25 @@ class Basis:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.fixed = graph, [graph.one]
         self.groups, self.families = dict[Axes, Group](), dict[str, Family]()
-        self.most_terms, self.most_between = 0, np.inf
+        self.room, self.most_between = 0, np.inf
 
-    def start_afresh(self, most_terms: int, most_between: float) -> None:
+    def start_afresh(self, room: int, most_between: float) -> None:
         """With more rows, whatever was tried and dropped deserves another try."""
-        self.most_terms, self.most_between = most_terms, most_between
+        self.room, self.most_between = room, most_between
         for group in self.groups.values():
             group.reached = group.depth
+
+    def settle(self) -> None:
+        """Keep every present term for good."""
+        self.fixed += [term for family in self.families.values() for term in family.members]
+        self.families.clear()
+        for group in self.active:
+            group.settled = group.depth
+
+    @property
+    def most_terms(self) -> int:
+        """In groups. The controls as they are may take all the room that the rows give."""
+        return min(self.room, _MOST_TERMS)
 
     @property
     def active(self) -> list[Group]:
@@ -260,7 +274,7 @@ class Basis:
     def _trim(self, group: Group, judge: Judge) -> None:
         # Without its parts, a group would have to imitate them.
         is_part = any(set(group.axes) < set(other.axes) for other in self.active)
-        while group.depth > is_part:
+        while group.depth > max(is_part, group.settled):
             outer = list(group.shell(group.depth - 1))
             both = [*outer, *group.shell(group.depth - 2)] if group.depth > 1 else outer
             inner = both[len(outer) :] or outer

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from nos_dask.learners.refit.axes import Axis, without_atom
 from nos_dask.learners.refit.rows import Rows, is_any_constant
-from nos_dask.learners.refit.signals import share_between
+from nos_dask.learners.refit.signals import share_between, whitening
 from nos_dask.learners.refit.terms import Graph, Op
 
 _HEAD = 4_000
@@ -55,6 +56,13 @@ class Inputs:
     @property
     def plain(self) -> list[Axis]:
         return self.numbers + self.flags
+
+    @cached_property
+    def whiten(self) -> np.ndarray:
+        """Turns the plain axes' first factors into the most like ones that are uncorrelated."""
+        terms = [axis.degrees[0][0] for axis in self.plain]
+        values = self.rows.take(slice(max(_HEAD, 40 * len(terms)))).bind(self.graph, terms).table()
+        return whitening(values @ values.T / values.shape[1], least=0.05)
 
     def _category(self, j: int) -> Iterator[Axis]:
         column = self.graph.node(Op.COLUMN, b=j)

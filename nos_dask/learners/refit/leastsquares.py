@@ -26,7 +26,7 @@ class LeastSquares:
         weight: np.ndarray | None,
         level_ridge: float = 0.0,
     ) -> None:
-        self.graph, self.rows, self.weight, self._level_ridge = graph, rows, weight, level_ridge
+        self.graph, self.rows, self.weight, self.level_ridge = graph, rows, weight, level_ridge
         self._root = None if weight is None else np.sqrt(weight).astype(np.float32)
         self.mass = float(len(rows) if weight is None else weight.sum())
         self.levels = Indicators(len(rows.codes), rows.threads) if rows.codes else None
@@ -42,6 +42,10 @@ class LeastSquares:
         self.gram, self.squares = np.zeros((0, 0)), np.zeros(0)  # within levels, and as they come
         self.coefficients, self._cross = np.zeros((2, 0, len(responses)))
         self._leave(self.responses.astype(float))
+
+    @property
+    def log_variances(self) -> np.ndarray:
+        return np.log(np.einsum("ij,ij->i", self.left, self.left) * self.scale**2 + 1e-300)
 
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weight is None else values * self.weight
@@ -85,13 +89,18 @@ class LeastSquares:
                 subtract_effects(values, codes, table)
             values = self.weighted(values).astype(np.float32, copy=False)
         bound = self.rows.bind(self.graph, self.terms)
-        return self.rows.total(lambda tile: bound.values(tile) @ values[:, tile].T)
+        return self.rows.total(lambda tile: bound.values(tile) @ values[:, tile].T, bound.width)
 
     def on_part(self, terms: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of a fit on only these terms, and their variances at unit noise."""
         at = [self.terms.index(term) for term in terms]
         inverse = np.linalg.inv(self.gram[np.ix_(at, at)] + np.diag(10 * self.ridge[at]))
         return inverse @ self._cross[at], inverse.diagonal()
+
+    def noise_in_coefficients(self, count: int) -> np.ndarray:
+        """Draws of the coefficients' error, if rows of weight 1 had noise of variance 1."""
+        noise = np.random.default_rng(0).standard_normal((len(self.terms), count))
+        return solve_triangular(self._factor[0], noise)
 
     def probes(self, count: int) -> np.ndarray:
         """Coefficients whose predictions have a row's leverage as their mean square."""
@@ -158,7 +167,7 @@ class LeastSquares:
                 add_sums(
                     own, codes[rows], values, None if self.weight is None else self.weight[rows]
                 )
-        return self.levels.solve(sums, _TOLERANCE, self._level_ridge)
+        return self.levels.solve(sums, _TOLERANCE, self.level_ridge)
 
     def _add_in_parts(self, new: list[int]) -> None:
         levels = sum(map(len, self.levels.counts)) if self.levels else 1
@@ -171,7 +180,9 @@ class LeastSquares:
             self._refresh()
         rows, count, width = self.rows, len(new), len(self.left)
         alone, bound = rows.bind(self.graph, new), rows.bind(self.graph, new + self.terms)
-        effects = self._level_effects(((tile, alone.values(tile)) for tile in rows.tiles()), count)
+        effects = self._level_effects(
+            ((tile, alone.values(tile)) for tile in rows.tiles(alone.width)), count
+        )
 
         def products(tile: slice) -> np.ndarray:
             values, left = bound.values(tile), self.left[:, tile].astype(np.float32)
@@ -184,13 +195,13 @@ class LeastSquares:
                 values *= root
                 left *= root
             # With shrunken levels, taking their effects out twice is not taking them out once.
-            out[:count, :count] = own @ (before if effects and self._level_ridge else own).T
+            out[:count, :count] = own @ (before if effects and self.level_ridge else own).T
             out[:count, count:] = own @ values[count:].T
             out[count:-1, :count], out[count:-1, count:] = left @ before.T, left @ values[count:].T
             out[-1, :count] = np.einsum("ij,ij->i", before, before)
             return out
 
-        total = rows.total(products)
+        total = rows.total(products, bound.width)
         self.terms = new + self.terms
         self.gram = np.vstack([total[:count], np.hstack([total[:count, count:].T, self.gram])])
         self.squares = np.append(total[-1, :count], self.squares)

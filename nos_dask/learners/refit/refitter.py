@@ -113,7 +113,7 @@ def _summed_up(search: Search, formula: Formula, folds: int) -> Refit:
     basis, signals = search.basis, search.signals
     nothing = np.zeros_like(signals.contrast)
     outer, faint = (
-        signals.whitened_bias(sum((own.explained for own in blocks), nothing))
+        signals.bias(sum((own.explained for own in blocks), nothing))
         for blocks in basis.edge(Judge(search.fit, signals))
     )
     edge = Edge(outer, faint, search.tuner.misplaced(search.fit, signals))

@@ -11,8 +11,8 @@ import numpy as np
 
 from nos_dask.learners.refit.terms import Bound, Graph
 
-TILE = 2_048
-_SLAB = 4 * TILE
+_SLAB = 16 * 528  # no power of two, whose rows would evict one another from the cache
+_TILE_VALUES = 250_000
 
 
 def is_any_constant(values: np.ndarray, codes: np.ndarray) -> bool:
@@ -53,9 +53,13 @@ class Rows:
     def values(self, graph: Graph, term: int) -> np.ndarray:
         return self.bind(graph, [term]).table()[0]
 
-    def tiles(self, within: slice = slice(None)) -> list[slice]:
+    def tiles(self, width: int, within: slice = slice(None)) -> list[slice]:
+        """So that `width` values for each of a tile's rows stay in the cache."""
         start, stop, _ = within.indices(self.count)
-        return [slice(first, min(first + TILE, stop)) for first in range(start, stop, TILE)]
+        size = next(
+            (_SLAB // k for k in (1, 2, 4, 8) if _SLAB * width <= k * _TILE_VALUES), _SLAB // 16
+        )
+        return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
     def over_slabs(self, work: Callable[[slice], Any]) -> Any:
         """Slabs are fixed, so that no sum depends on the number of threads."""
@@ -67,11 +71,11 @@ class Rows:
         pays = self.threads > 1 and self.count > _SLAB
         return self.pool.map(work, items) if pays else map(work, items)
 
-    def total(self, of_tile: Callable[[slice], np.ndarray]) -> np.ndarray:
+    def total(self, of_tile: Callable[[slice], np.ndarray], width: int) -> np.ndarray:
         """Tiles are worked in float32, and summed in float64."""
 
         def of_slab(slab: slice) -> np.ndarray:
-            first, *rest = self.tiles(slab)
+            first, *rest = self.tiles(width, slab)
             total = of_tile(first).astype(float)
             for tile in rest:
                 total += of_tile(tile)

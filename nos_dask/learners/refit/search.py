@@ -4,7 +4,7 @@ It starts on a few rows, where rounds are cheap, and ends on all that it is give
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -18,13 +18,15 @@ from nos_dask.learners.refit.scouting.scout import NARROW, Catch, Scout
 from nos_dask.learners.refit.scouting.tuner import Tuner
 from nos_dask.learners.refit.signals import Signals
 from nos_dask.learners.refit.terms import Graph, Op
+from nos_dask.stats.allowance import Edge
 
 _GROWTH = 6
 _MOST_ROUNDS = 24
 _MOST_TURNS = 4
-_MOST_TERMS = 900
+_PROBES = 3
+_MOST_NEWTON_STEPS = 9
 _ROWS_A_TERM = 8
-_MOST_LINEAR_FLOPS = 1e11
+_CHEAP_FLOPS = 2e8
 LEVEL_RIDGE = 1.0  # in log odds, a prior variance of 1 for the effect of a level
 
 
@@ -34,6 +36,7 @@ class Problem:
     treatments: int
     table_rows: int
     is_binary: bool = False  # whether the first response is modelled by its log odds
+    is_sparing: bool = False  # for a curved score, which every useless term biases a little
 
 
 class Search:
@@ -44,8 +47,7 @@ class Search:
         self.basis.fixed += [
             self.graph.node(Op.COLUMN, b=j) for j in rows.columns if j >= len(kinds)
         ]
-        # A table's entries are fitted on the rows that they score, which a curved score feels.
-        self._scout = Scout(2 * np.sqrt(len(rows)) if problem.is_binary else np.inf)
+        self._scout = self._new_scout(problem)
         self.tuner = Tuner(self.graph)
         self._fit: LeastSquares | None = None
 
@@ -53,6 +55,16 @@ class Search:
     def fit(self) -> LeastSquares:
         assert self._fit is not None
         return self._fit
+
+    def turn_to(self, problem: Problem) -> None:
+        """Go on with other responses, and keep every term that these have called for."""
+        self.basis.settle()
+        self.tuner.settle()
+        self.problem, self._fit, self._scout = problem, None, self._new_scout(problem)
+
+    def _new_scout(self, problem: Problem) -> Scout:
+        # A table's entries are fitted on the rows that they score, which a curved score feels.
+        return Scout(2 * np.sqrt(len(self.rows)) if problem.is_binary else np.inf)
 
     def stages(self, first: int) -> list[int]:
         steps = int(np.ceil(np.log(max(len(self.rows) / (1.5 * first), 1)) / np.log(_GROWTH)))
@@ -63,7 +75,7 @@ class Search:
         rows = self.rows.take(slice(count))
         clusters = np.inf if rows.cluster is None else len(np.unique(rows.cluster))
         self._restart(rows, self._fit)
-        self.basis.start_afresh(min(self._room, _MOST_TERMS), clusters / 4)
+        self.basis.start_afresh(self._room, clusters / 4)
         self._try_every_line()
         self.refit()
 
@@ -76,22 +88,23 @@ class Search:
         return int(rows // _ROWS_A_TERM)
 
     def refit(self) -> None:
-        for _ in range(8 if self.problem.is_binary else 1):
+        problem = self.problem
+        for steps_left in reversed(range(_MOST_NEWTON_STEPS if problem.is_binary else 1)):
             self.fit.fit(self.basis.terms)
-            self.signals = Signals.of(self.fit, self.problem.treatments, self.problem.table_rows)
-            if not self.problem.is_binary:
+            self.signals = Signals.of(self.fit, problem.treatments, problem.table_rows)
+            if problem.is_binary and problem.is_sparing:
+                self.signals = self.signals.first_alone()
+            if not steps_left:
                 return
             move = self.log_odds(self.fit.rows, self.fit) - self._anchor
             if np.average(move**2, weights=self.fit.weight) < 0.02:
                 return
             self._restart(self.fit.rows, self.fit)
-        self.fit.fit(self.basis.terms)
-        self.signals = Signals.of(self.fit, self.problem.treatments, self.problem.table_rows)
 
     def log_odds(self, rows: Rows, fit: LeastSquares) -> np.ndarray:
         fitted, p = fit.fitted(rows), self.problem.treatments
         v = self.problem.responses[1 : 1 + p, : len(rows)] - fitted[1 : 1 + p]
-        return np.clip(fitted[0] + self.theta @ v, -20, 20)
+        return fitted[0] + self.theta @ v
 
     @property
     def theta(self) -> np.ndarray:
@@ -124,7 +137,7 @@ class Search:
             basis.prune(judge)
             verdicts, catch = basis.verdicts(judge), Catch(False, False)
             # A net that has caught nothing is cast again only if the residuals have changed.
-            now = np.log(np.sum(self.fit.left**2, axis=1) * self.fit.scale**2 + 1e-300)
+            now = self.fit.log_variances
             if cast_at is None or np.max(cast_at - now) > 0.01:
                 look = Look(self.inputs, basis, self.tuner, self.fit, judge, verdicts)
                 catch = self._scout.cast(look)
@@ -134,6 +147,35 @@ class Search:
                 break
         if set(basis.terms) != set(self.fit.terms):
             self.refit()
+
+    def edge(self) -> Edge:
+        """What borders on all that the basis leaves out."""
+        problem, fit = self.problem, self.fit
+        signals = Signals.of(fit, problem.treatments, problem.table_rows)
+        nothing = np.zeros_like(signals.contrast)
+        outer, faint = (
+            signals.bias(sum((own.explained for own in blocks), nothing))
+            for blocks in self.basis.edge(Judge(fit, signals))
+        )
+        curved = len(fit.terms) + fit.further if problem.is_binary else 0
+        return Edge(outer, faint, self.tuner.misplaced(fit, signals), curved)
+
+    def probes(self) -> np.ndarray | None:
+        """For `Formula`: they mark the rows whose predictions would be wild extrapolations."""
+        fit, problem = self.fit, self.problem
+        is_every_row = len(fit.rows) == problem.table_rows and not problem.is_binary
+        if is_every_row or not self.basis.has_products:
+            return None
+        if fit.levels:  # rows to come will not have their levels' means taken out
+            fit = LeastSquares(fit.graph, replace(fit.rows, codes=[]), fit.left[:1], fit.weight)
+            fit.fit(self.fit.terms)
+        # The most variance allowed: that of a row's own noise, or of about 1 in the log odds.
+        most = (
+            max(1, 10 * len(fit.terms) / fit.mass)
+            if problem.is_binary
+            else len(fit.rows) / fit.mass
+        )
+        return fit.noise_in_coefficients(_PROBES)[np.argsort(fit.terms)] / np.sqrt(most)
 
     def _retune(self) -> None:
         for _ in range(_MOST_TURNS):
@@ -145,7 +187,8 @@ class Search:
         plain, count = self.inputs.plain, len(self.fit.rows)
         if sum(axis.between for axis in plain) > self.basis.most_between:
             plain = [axis for axis in plain if axis.between < 0.1]
-        if len(plain) <= self._room and count * len(plain) ** 2 <= _MOST_LINEAR_FLOPS:
+        is_cheap = count * len(plain) ** 2 <= _CHEAP_FLOPS and not self.problem.is_sparing
+        if len(plain) <= self._room and (len(plain) <= NARROW or is_cheap):
             members: dict[int, tuple[Axes, int]] = {a.degrees[0][0]: ((a,), 1) for a in plain}
             is_fixed = len(plain) <= min(NARROW, self._room / 2)
             self.basis.families["lines"] = Family(members, is_fixed, is_exhaustive=True)
@@ -154,5 +197,6 @@ class Search:
 def newton_step(y: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The working response and its weight. Their floor keeps separated rows from running away."""
     chance = expit(log_odds)
-    variance = np.maximum(chance * (1 - chance), 0.01 * y.var() + 1e-12)
+    floor = y.var() * np.maximum(0.01, np.abs(y - chance) / 5) + 1e-12
+    variance = np.maximum(chance * (1 - chance), floor)
     return log_odds + (y - chance) / variance, variance

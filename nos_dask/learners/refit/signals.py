@@ -1,8 +1,8 @@
 """What the search tries to explain, and whether a gain in that is real and worth its cost."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import chdtri
@@ -11,7 +11,9 @@ from nos_dask.learners.refit.leastsquares import LeastSquares
 
 _GAIN = 0.003  # of a residual variance: a smaller one would not shorten the interval
 _BIAS = 0.1  # in standard errors of the whole table's estimate
+_ALONE = 0.3  # the same, if an unseen partner shared all of it
 _EXACT = 1e-9  # of a response's variance: what is left is rounding
+_BY_CHANCE = 3.0  # a squared z
 _DECOYS = 16
 _MOST_NOISIER = 10  # what looks like still more noise may be a rare, large effect
 
@@ -24,6 +26,12 @@ def by_chance(dof: int, chance: float) -> float:
 def evidence(squares: np.ndarray) -> np.ndarray:
     """One squared z from those of the signals, on the last axis. A confounder shows in several."""
     return np.maximum(squares.max(axis=-1), squares.sum(axis=-1) - 3.5 * (squares.shape[-1] - 1))
+
+
+def whitening(covariance: np.ndarray, least: float) -> np.ndarray:
+    """The symmetric inverse root. Directions that hardly vary count as having `least`."""
+    spreads, axes = np.linalg.eigh(covariance.astype(float))
+    return (axes / np.sqrt(np.maximum(spreads, least))) @ axes.T
 
 
 def share_between(values: np.ndarray, cluster: np.ndarray) -> float:
@@ -68,6 +76,10 @@ class Signals:
             contrast[0, d] = -theta
         squares = np.einsum("ij,jk,ik->i", contrast, products, contrast) / fit.mass
         contrast /= np.sqrt(np.maximum(squares, 1e-12))[:, None]
+        # Evidence is summed over the signals, so like ones must not repeat each other's noise.
+        for block in (d, slice(1 + treatments, count)):
+            if len(own := contrast[block]) > 1 and squares[block].min() > _EXACT:
+                contrast[block] = whitening(own @ products @ own.T / fit.mass, least=1e-6) @ own
         left = (contrast @ weighted).astype(np.float32)
         left[squares < _EXACT] = 0
         spent = len(fit.terms) + fit.further + (sum(fit.levels.free_levels()) if fit.levels else 0)
@@ -87,6 +99,13 @@ class Signals:
         bits = np.frombuffer(np.random.default_rng(0).bytes(copies * rows), np.int8)
         return (self.left[:, None] * (bits.reshape(copies, rows) >> 7 | 1)).reshape(-1, rows)
 
+    def first_alone(self) -> Self:
+        """Without the treatments, where the weights distort their means."""
+        own: dict[str, Any] = {
+            name: getattr(self, name)[:1] for name in ("contrast", "left", "noise", "crowding")
+        }
+        return replace(self, **own, partners=slice(1, 1))
+
     def noise_given(self, of_decoys: np.ndarray, between: np.ndarray | float) -> np.ndarray:
         """For terms that explain this of each decoy. They may lie where the rows are noisier."""
         by_signal = of_decoys.reshape(len(self.left), -1, *of_decoys.shape[1:]).mean(axis=1)
@@ -101,15 +120,13 @@ class Signals:
         """What leaving out a block would add to the mean of each e w. `explained` is by signal."""
         return explained[0, self.partners] / self.mass
 
-    def whitened_bias(self, explained: np.ndarray) -> np.ndarray:
-        """The same, for combinations of the w that are uncorrelated."""
-        bias, partners = self.bias(explained), self.left[self.partners]
-        products = (partners @ partners.T).astype(float) + 1e-9 * np.eye(len(partners))
-        correlation = products / np.sqrt(np.outer(products.diagonal(), products.diagonal()))
-        spreads, axes = np.linalg.eigh(correlation)
-        return bias @ axes / np.sqrt(np.maximum(spreads, 1e-5))
+    def may_matter(self, squares: np.ndarray) -> bool:
+        """The same for a nominee with this squared z in each signal, less what chance gives."""
+        gains = np.maximum(squares - _BY_CHANCE, 0) * self.noise
+        return self.matters(np.sqrt(np.outer(gains, gains)))
 
     def matters(self, explained: np.ndarray) -> bool:
         bias = np.abs(self.bias(explained)).max(initial=0) * np.sqrt(self.table_rows)
-        alone = _GAIN if len(self.theta) else min(_GAIN, _BIAS / np.sqrt(self.table_rows))
+        has_partners = self.partners.stop > self.partners.start and len(self.theta)
+        alone = _GAIN if has_partners else min(_GAIN, _ALONE / np.sqrt(self.table_rows))
         return bool(bias > _BIAS or explained.diagonal().max() > alone * self.mass)

@@ -16,6 +16,7 @@ from nos_dask.learners.kernels import floats_at
 
 Columns = Mapping[int, np.ndarray]
 _TILE = 512
+_TABLE_VALUES = 200_000
 _NONE = -1
 _SINE_SERIES = tuple(np.float32(1 / (k * (k + 1))) for k in (10, 8, 6, 4, 2))
 
@@ -145,6 +146,11 @@ class Bound:
     rows: int
     held: list[np.ndarray]
 
+    @property
+    def width(self) -> int:
+        """The values that it holds for each row."""
+        return len(self.program.steps)
+
     def values(self, rows: slice = slice(None)) -> np.ndarray:
         """One row a term."""
         (start, stop, _), program = rows.indices(self.rows), self.program
@@ -155,8 +161,9 @@ class Bound:
     def table(self) -> np.ndarray:
         """The same for every row, without holding the steps on the way."""
         out = np.empty((self.program.terms, self.rows), np.float32)
-        for start in range(0, self.rows, 8 * _TILE):
-            out[:, start : start + 8 * _TILE] = self.values(slice(start, start + 8 * _TILE))
+        size = max(_TABLE_VALUES // self.width, _TILE)
+        for start in range(0, self.rows, size):
+            out[:, start : start + size] = self.values(slice(start, start + size))
         return out
 
     def combined(self, coefficients: np.ndarray, rows: slice = slice(None)) -> np.ndarray:

@@ -30,7 +30,7 @@ def choose(
     if not nominees:
         return []
     gram, products = fit.audition([own.term for own in nominees], signals.decoys)
-    count, least = len(signals.left), 1e-9 * gram.diagonal().copy()
+    count, least = len(fit.left), 1e-9 * gram.diagonal().copy()
     between = np.array([basis.group(own.axes).between for own in nominees])
     noise = signals.noise_given(products[:, count:].T ** 2 / gram.diagonal(), between).T
     products = products[:, :count] @ signals.contrast.T
@@ -42,9 +42,12 @@ def choose(
         squares = products**2 / np.maximum(gram.diagonal(), least)[:, None]
         gains = evidence(squares / signals.noise) * (gram.diagonal() > least)
         gains *= evidence(squares / noise) > thresholds
-        j = int(np.argmax((gains * plainness - thresholds / 2) * (gains > 0) - 1e9 * (gains <= 0)))
+        j = int(np.argmax(np.where(gains > 0, gains * plainness - thresholds / 2, -np.inf)))
         if gains[j] <= _FAINT * top:
             break
+        if not signals.may_matter(squares[j] / signals.noise):
+            thresholds[j] = np.inf
+            continue
         chosen.append(nominees[j]._replace(score=gains[j]))
         through, top = gram[j] / gram[j, j], max(top, gains[j])
         products, gram = (

@@ -92,10 +92,10 @@ def scan(bins: Bins, sums: np.ndarray, signals: Signals, between: float) -> Find
         null = curves[:, : degree + 2]
         beyond = left - null @ along[: degree + 2]
         found = _best_break(bins, root, beyond, null, np.sum(rival**2, axis=0) / 2)
-        if found and _matters(found[1] * noise, signals):
+        if found and signals.may_matter(found[1]):
             return found[0]
     beyond = left - curves[:, : smooth + 2] @ along[: smooth + 2]
-    return _ripple(beyond, root, bins, smooth, noise, signals)
+    return _ripple(beyond, root, bins, smooth, signals)
 
 
 def _best_break(
@@ -125,7 +125,7 @@ def _best_break(
 
 
 def _ripple(
-    left: np.ndarray, root: np.ndarray, bins: Bins, smooth: int, noise: np.ndarray, signals: Signals
+    left: np.ndarray, root: np.ndarray, bins: Bins, smooth: int, signals: Signals
 ) -> Finding | None:
     dof = len(root) - smooth - 2
     if np.sum(left**2, axis=0).max() < by_chance(dof, 1e-4):
@@ -134,12 +134,8 @@ def _ripple(
     gains = np.cumsum((curves.T @ left) ** 2, axis=0)
     degree = int(np.argmax(gains.max(axis=1) - 3 * np.arange(len(gains))))
     score = gains[degree].max() - by_chance(degree - smooth, 1e-5)
-    matters = score > 0 and _matters(gains[degree] * noise, signals)
+    matters = score > 0 and signals.may_matter(gains[degree] - degree + smooth)
     return Finding(score, None, degree=degree) if matters else None
-
-
-def _matters(gains: np.ndarray, signals: Signals) -> bool:
-    return signals.matters(np.sqrt(np.outer(gains, gains)))
 
 
 def axis_of(finding: Finding, along: Axis) -> Axis:

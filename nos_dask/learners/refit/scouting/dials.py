@@ -47,14 +47,14 @@ def turn(dials: list[Dial], fit: LeastSquares, signals: Signals) -> list[int]:
     owner = np.repeat(np.arange(len(turns)), [len(own) for _, _, own in turns])
     for signal in {signal for _, signal, _ in turns}:
         at = np.flatnonzero([turns[k][1] == signal for k in owner])
-        own, right = gram[np.ix_(at, at)], products[at] @ signals.contrast[signal]
+        own = gram[np.ix_(at, at)]
         inverse = np.linalg.inv(own + 1e-3 * np.diag(own.diagonal()))
-        steps = inverse @ right
+        steps = inverse @ products[at] @ signals.contrast.T
         for k in np.unique(owner[at]):
             dial, mine = turns[k][0], np.flatnonzero(owner[at] == k)
-            step = steps[mine]
-            gain = step @ np.linalg.solve(inverse[np.ix_(mine, mine)], step) / signals.noise[signal]
-            if gain > by_chance(len(step), 0.02):
+            explained = steps[mine].T @ np.linalg.solve(inverse[np.ix_(mine, mine)], steps[mine])
+            step, gain = steps[mine, signal], explained[signal, signal] / signals.noise[signal]
+            if gain > by_chance(len(step), 0.02) and signals.matters(explained):
                 step /= max(1, np.linalg.norm(step * dial.spreads) / _LONGEST_MOVE)
                 graph.constants[dial.knobs, 0] += step * dial.rates
                 moved += dial.knobs

@@ -17,11 +17,11 @@ from nos_dask.learners.refit.signals import Signals, by_chance, evidence
 
 _NOMINATED = 48
 _CHANCE = 1.0  # false nominations in each net
-_CHANCE_OF_A_FAMILY = 0.02
+_CHANCE_OF_A_FAMILY = 0.01
 _CURVE_DEGREE = 6
 _SUSPECT_ROWS = 50_000
 _MOST_SUSPECTS = 10
-_MOST_FLOPS = 4e9
+_MOST_FLOPS = 3e9
 
 
 class Factor(NamedTuple):
@@ -42,15 +42,33 @@ class Net:
     def __init__(self, fit: LeastSquares, signals: Signals, basis: Basis) -> None:
         self.fit, self.signals, self.basis = fit, signals, basis
         self._present, self.nominees = set(fit.terms), list[Nominee]()
-        self.families = dict[str, Family]()
+        self.families, self.strengths = dict[str, Family](), dict[str, float]()
 
-    def curves(self, axes: list[Axis]) -> None:
+    def curves(self, axes: list[Axis], most_rows: int | None = None) -> None:
         factors = factors_of([axis for axis in axes if not axis.is_absorbed], _CURVE_DEGREE)
         if factors := [own for own in factors if own.term not in self._present]:
             one = [Factor(self.basis.graph.one, (), 0)]
-            scores = self._nominate(one, factors, self._scores(one, factors))[:, 0]
+            scores = self._nominate(one, factors, self._scores(one, factors, most_rows))[:, 0]
             bends = [j for j, own in enumerate(factors) if own.excess == 1]
             self._pool("bends", [factors[j] for j in bends], scores[:, bends])
+
+    def lines(self, axes: list[Axis], whiten: np.ndarray) -> None:
+        """Of a wide table's controls. `whiten` makes them uncorrelated."""
+        lines, signals, rows = (
+            [Factor(a.degrees[0][0], (a,), 0) for a in axes],
+            self.signals,
+            self.fit.rows,
+        )
+        bound = rows.bind(self.fit.graph, [own.term for own in lines])
+        sums = rows.total(lambda tile: signals.left[:, tile] @ bound.values(tile).T, bound.width)
+        scores = (
+            (sums @ whiten) ** 2
+            / signals.mass
+            / signals.noise_of(np.array([a.between for a in axes]))
+        )
+        self._nominate([Factor(self.basis.graph.one, (), 0)], lines, scores[:, None])
+        absent = [j for j, own in enumerate(lines) if own.term not in self._present]
+        self._pool("lines", [lines[j] for j in absent], scores[:, absent])
 
     def pairs(self, axes: list[Axis]) -> None:
         for degree in (4, 3, 2):
@@ -91,7 +109,7 @@ class Net:
             values = bound.values(tile)
             return np.vstack([sizes[:, tile] @ values.T, np.einsum("ij,ij->i", values, values)])
 
-        total = rows.total(sums)
+        total = rows.total(sums, bound.width)
         scores = np.max(total[:-1] ** 2, axis=0) / np.maximum(total[-1], 1e-30)
         threshold = by_chance(1, _CHANCE_OF_A_FAMILY / total[:-1].size)
         found = (factors[j].axes[0] for j in np.argsort(-scores) if scores[j] > threshold)
@@ -119,12 +137,16 @@ class Net:
         """A wide net gets fewer rows."""
         return int(_MOST_FLOPS / (2 * len(left) * len(right) * (1 + len(self.signals.left))))
 
-    def _scores(self, left: list[Factor], right: list[Factor]) -> np.ndarray:
+    def _scores(
+        self, left: list[Factor], right: list[Factor], most_rows: int | None = None
+    ) -> np.ndarray:
         """The squared z of each product, by signal."""
         fit, signals = self.fit, self.signals
-        rows, errors = fit.rows.take(slice(self._rows_for(left, right))), signals.left
+        rows, errors = fit.rows.take(slice(most_rows or self._rows_for(left, right))), signals.left
         firsts, seconds = (rows.bind(fit.graph, [f.term for f in own]) for own in (left, right))
         weight = np.ones(len(rows), np.float32) if fit.weight is None else fit.weight.astype("f4")
+
+        width = firsts.width + seconds.width + len(left) * len(errors)
 
         def sums(tile: slice) -> np.ndarray:
             a = firsts.values(tile)
@@ -132,7 +154,7 @@ class Net:
             weighted = (errors[:, None, tile] * a).reshape(-1, a.shape[1])
             return np.vstack([weighted @ b.T, (a * a * weight[tile]) @ (b * b).T])
 
-        total = rows.total(sums).reshape(-1, len(left), len(right))
+        total = rows.total(sums, width).reshape(-1, len(left), len(right))
         between = [[prod(axis.between for axis in f.axes) for f in own] for own in (left, right)]
         noise = signals.noise_of(np.outer(between[0], between[1]))
         return np.nan_to_num(total[:-1] ** 2 / np.maximum(total[-1], 1e-30) / noise, posinf=0)
@@ -145,15 +167,17 @@ class Net:
             if best[i, j] < threshold:
                 break
             axes, depth = left[i].axes + right[j].axes, _depth(left[i].excess + right[j].excess)
-            if may_join(axes) and self.basis.group(axes).reached < depth:
-                gains = scores[:, i, j] * self.signals.noise
-                if self.signals.matters(np.sqrt(np.outer(gains, gains))):
-                    term = self.basis.graph.product(sorted([left[i].term, right[j].term]))
-                    self.nominees.append(Nominee(best[i, j], axes, depth, term, threshold))
+            is_new = may_join(axes) and self.basis.group(axes).reached < depth
+            if is_new and self.signals.may_matter(scores[:, i, j]):
+                term = self.basis.graph.product(sorted([left[i].term, right[j].term]))
+                self.nominees.append(Nominee(best[i, j], axes, depth, term, threshold))
         return scores
 
     def _pool(self, name: str, members: list[Factor], scores: np.ndarray) -> None:
         # Scores that stand out are nominated by themselves, and must not carry the others.
         pooled = np.minimum(scores, 10).sum(axis=1).max()
-        if len(members) > 3 and pooled > by_chance(len(members), _CHANCE_OF_A_FAMILY / len(scores)):
-            self.families[name] = Family({f.term: (f.axes, _depth(f.excess)) for f in members})
+        threshold = by_chance(len(members), _CHANCE_OF_A_FAMILY / len(scores))
+        if len(members) > 3 and pooled > threshold:
+            self.strengths[name] = pooled / threshold
+            found = {own.term: (own.axes, _depth(own.excess)) for own in members}
+            self.families[name] = Family(found, is_exhaustive=name == "lines")

@@ -12,7 +12,7 @@ from nos_dask.learners.refit.scouting import breaks
 from nos_dask.learners.refit.scouting.audition import Nominee
 from nos_dask.learners.refit.scouting.dials import Dial
 from nos_dask.learners.refit.scouting.look import Look
-from nos_dask.learners.refit.signals import by_chance
+from nos_dask.learners.refit.signals import by_chance, whitening
 
 _MOST_PARTS = 120
 _CLEAR = 10.0  # a squared t
@@ -103,7 +103,9 @@ def _links(look: Look, plain: dict[int, Axes]) -> list[Index | None]:
         at = [fit.terms.index(term) for term in clear]
         gram = fit.gram[np.ix_(at, at)] / fit.mass
         weights = fit.on_part(clear)[0] @ signals.contrast[signal]
-        weights /= np.sqrt(weights @ gram @ weights)
+        if not (variance := weights @ gram @ weights) > 0:  # rounding, where nothing is left
+            continue
+        weights /= np.sqrt(variance)
         columns = frozenset().union(*(axis.columns for term in clear for axis in plain[term]))
         # A control that is curved within the sum gets finer terms, for tuning to weigh.
         curved = (
@@ -130,8 +132,7 @@ def _ridges(look: Look, axes: list[Axis], least: float) -> list[Index | None]:
     if len(parts) < 2:
         return []
     x = np.clip(rows.bind(fit.graph, parts).table(), -5, 5)
-    spread, turn = np.linalg.eigh(np.cov(x))
-    whiten = (turn / np.sqrt(np.maximum(spread, 1e-3))) @ turn.T
+    whiten = whitening(np.cov(x), least=1e-3)
     x = whiten.astype(np.float32) @ (x - x.mean(axis=1, keepdims=True))
     each = max(_STARTS // (3 * len(signals.left)), 1)
     signal = np.tile(np.repeat(np.arange(len(signals.left)), each), 3)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nos_dask.learners.refit.axes import Axis
+from nos_dask.learners.refit.basis import Family
 from nos_dask.learners.refit.scouting import pursuit, splits, surfaces, tables, waves
 from nos_dask.learners.refit.scouting.audition import choose
 from nos_dask.learners.refit.scouting.look import Look
@@ -14,7 +15,8 @@ from nos_dask.learners.refit.scouting.nets import Factor, Net
 NARROW = 24  # so few controls are all kept, and all crossed
 _MOST_ACTIVE = 64
 _LARGEST_FAMILY = 300
-_CALM = 0.01  # of a residual variance
+_CALM, _CHANGED = 0.01, 0.004  # of a residual variance
+_MOST_CURVED_VALUES = 12_000_000
 
 
 class Catch(NamedTuple):
@@ -25,19 +27,20 @@ class Catch(NamedTuple):
 class Scout:
     def __init__(self, most_entries: float) -> None:
         self._most_entries, self._looked_up = most_entries, list[Axis]()
+        self._wide_cast, self._suspects = (0, np.zeros(1)), list[Axis]()
         self._tried = set[tuple[str, int]]()  # a family is tried once on each number of rows
 
     def cast(self, look: Look) -> Catch:
         """Add the groups, families and tables that the residuals call for."""
         basis, net = look.basis, Net(look.fit, look.signals, look.basis)
-        active, combined = self._active(look, net), list(_combinations(look))
-        net.curves(list(dict.fromkeys([*look.inputs.plain, *active, *combined])))
-        net.pairs(active)
         products = (own for own in look.parents if len(own.axes) > 1)
         parents = [Factor(basis.graph.product(factors), axes, k) for axes, factors, k in products]
-        net.products(parents, active)
         if len(look.inputs.plain) > NARROW:
-            net.plain_products(parents, look.inputs.plain)
+            self._cast_wide(look, net, parents)
+        active, combined = self._active(look), list(_combinations(look))
+        net.curves(list(dict.fromkeys(active + combined)))
+        net.pairs(active)
+        net.products(parents, active)
         nominees = net.best()
         top = nominees[0].score if nominees else 0
         cycles = list(waves.nominees(look, active, top / 2))
@@ -53,14 +56,33 @@ class Scout:
         if not is_tuned:
             added += [r for r in ripples if r.score > top and basis.extend(r.axes, r.depth)]
         # While large terms are missing, every family echoes them.
-        families = top < _CALM * len(look.fit.rows) and self._add_families(look, net)
+        is_calm = top < _CALM * len(look.fit.rows)
+        families = self._add_families(
+            look,
+            {
+                n: f
+                for n, f in net.families.items()
+                if is_calm or (f.is_exhaustive and net.strengths[n] > 2)
+            },
+        )
         return Catch(bool(added) or families, is_tuned)
 
-    def _active(self, look: Look, net: Net) -> list[Axis]:
+    def _cast_wide(self, look: Look, net: Net, parents: list[Factor]) -> None:
+        """Over all of many controls. It is costly, so it waits until the residuals change."""
+        plain, left = look.inputs.plain, look.fit.log_variances
+        rows, before = self._wide_cast
+        if rows != len(look.fit.rows) or np.max(before - left) > _CHANGED:
+            self._wide_cast, self._suspects = (len(look.fit.rows), left), net.suspects(plain)
+            if "lines" not in look.basis.families:
+                net.lines(plain, look.inputs.whiten)
+            net.curves(plain, _MOST_CURVED_VALUES // len(plain))
+            net.plain_products(parents, plain)
+
+    def _active(self, look: Look) -> list[Axis]:
         """The axes worth crossing."""
         plain = look.inputs.plain
         used = [axis for group in look.basis.active for axis in group.axes]
-        ordered = net.suspects(plain) + used if len(plain) > NARROW else used + plain
+        ordered = self._suspects + used + plain * (len(plain) <= NARROW)
         return list(dict.fromkeys(ordered + look.inputs.absorbed + self._looked_up))[:_MOST_ACTIVE]
 
     def _add_table(self, look: Look, active: list[Axis], least: float) -> bool:
@@ -80,10 +102,10 @@ class Scout:
             self._looked_up += [Axis.single(graph, own, columns) for own in table.lookups]
         return True
 
-    def _add_families(self, look: Look, net: Net) -> bool:
+    def _add_families(self, look: Look, families: dict[str, Family]) -> bool:
         basis, added = look.basis, False
-        for name, family in net.families.items():
-            room = min(basis.most_terms - len(basis.terms), _LARGEST_FAMILY)
+        for name, family in families.items():
+            room = basis.room if family.is_exhaustive else min(basis.most_terms, _LARGEST_FAMILY)
             if (
                 len(family.members) <= room
                 and (key := (name, len(look.fit.rows))) not in self._tried

@@ -15,7 +15,12 @@ class Tuner:
         self.graph, self.tables = graph, dict[tables.Cells, tables.Table]()
         self.steps = dict[Axis, Axis]()  # each with the axis that it lies along
         self._dials, self._breaks = dict[tuple, dials.Dial](), dict[int, Axis]()
+        self._settled = set[Axis]()
         self._bins = dict[tuple[Axis, int], breaks.Bins]()
+
+    def settle(self) -> None:
+        """What has been tuned stays as it is."""
+        self.tables, self._dials, self._settled = {}, {}, set(self.steps)
 
     def add_dial(self, dial: dials.Dial) -> None:
         self._dials[dial.shifted, *dial.knobs] = dial
@@ -48,9 +53,8 @@ class Tuner:
             moved += dials.turn(list(self._dials.values()), fit, signals)
             turned = self.graph.built_on(moved)
             for step, along in self.steps.items():
-                if not turned[along.input] and dials.move_step(
-                    step.input, along.input, fit, signals
-                ):
+                is_free = not (step in self._settled or turned[along.input])
+                if is_free and dials.move_step(step.input, along.input, fit, signals):
                     moved.append(step.input)
         if moved:
             changed = self.graph.built_on(moved)
