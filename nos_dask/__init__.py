@@ -20,6 +20,7 @@ __version__ = "0.2.0"
 # Imported on first use, so that neither `--help` nor reading a record waits for the learners.
 _HOMES = {
     "MeasuringPlan": "api.measuring",
+    "Outcomes": "results.outcomes",
     "Result": "results.result",
     "compare": "api.analysis",
     "convert": "api.files",

@@ -5,9 +5,12 @@ from nos_dask.errors import OptionError
 CONTROLS = 5_000
 TREATMENTS = 50
 INSTRUMENTS = 50
+ARMS = 20  # for average effects
 GROUPS = 500
 LEVELS = 100_000  # of one category among the training rows, where categories are not absorbed
 ABSORBED_LEVELS = 20_000_000  # in all
+OUTCOMES = 100
+REPEATED_ROWS = 2_000_000_000  # that `frequency` stands for
 DRAWS = 10_000_000
 CATALOG_BYTES = 1_000_000
 FILTER_CHARACTERS = 100_000

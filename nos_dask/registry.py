@@ -18,6 +18,12 @@ MODELS = {
     "pliv": "models.pliv:PartiallyLinearIV",
     "logistic": "models.logistic:Logistic",
 }
+# The models that `estimand` names. Those above estimate its default, the partial coefficient.
+ESTIMANDS = {
+    "ate": "models.ate:AverageEffect",
+    "att": "models.att:EffectOnTreated",
+    "late": "models.late:LocalEffect",
+}
 LEARNERS = {
     "auto": "learners.auto:Auto",
     "lasso": "learners.lasso:Lasso",

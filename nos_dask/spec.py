@@ -2,7 +2,17 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    get_args,
+    get_origin,
+)
 
 from pydantic import (
     BaseModel,
@@ -37,12 +47,15 @@ METHODS = {
 }
 if TYPE_CHECKING:
     ModelName = str
+    EstimandName = str
     MethodName = str
     FormatName = str
 else:
     ModelName, MethodName = Literal[tuple(registry.MODELS)], Literal[("auto", *METHODS)]
     FormatName = Literal[tuple(registry.SOURCES)]
+    EstimandName = Literal[("partial", *registry.ESTIMANDS)]
 ROLE_OPTIONS = {"y", "d", "x", "z", "categorical", "where", "cluster", "weights", "by"}
+ROLE_OPTIONS |= {"frequency", "reference", "along"}
 TABLE_FORMATS = ("text", "markdown", "html", "csv", "latex")
 SMALLEST_PILOT = 100
 NO_OUTCOME = "(no outcome)"  # as y, it names no stored column: whoever reads the rows adds it
@@ -50,6 +63,11 @@ NO_OUTCOME = "(no outcome)"  # as y, it names no stored column: whoever reads th
 
 def _as_names(value: Any) -> Any:
     return () if value is None else (value,) if isinstance(value, str | int) else value
+
+
+def _alone_if_one(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
 def _from_json(value: Any) -> Any:
@@ -60,6 +78,8 @@ def _from_json(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+OneOrMore = Annotated[str | tuple[str, ...], BeforeValidator(_alone_if_one)]
+Level = Annotated[str | None, BeforeValidator(lambda value: None if value is None else str(value))]
 Structured = Annotated[Any, BeforeValidator(_from_json)]
 
 
@@ -82,7 +102,11 @@ class Data(Options):
 class Analysis(Options):
     """What to estimate."""
 
-    y: str = Field(description="Outcome: a column, or an expression such as log(units).")
+    y: OneOrMore = Field(
+        min_length=1,
+        description="Outcome: a column, or an expression such as log(units). Several share the "
+        "same reads.",
+    )
     d: Names = Field(min_length=1, description="Treatments: columns or expressions.")
     x: Names = Field(
         description="Controls: columns, patterns, expressions or a:b. '*' is all the rest, "
@@ -102,8 +126,22 @@ class Analysis(Options):
         description="Cluster column, or two for two-way clusters; a:b is a combined value.",
     )
     weights: str | None = Field(default=None, description="Row weights: a column or an expression.")
+    frequency: str | None = Field(
+        default=None, description="Column that says how many identical rows each row stands for."
+    )
     by: str | None = Field(
         default=None, description="Column whose groups each get their own effect."
+    )
+    estimand: EstimandName = Field(
+        default="partial",
+        description="partial is the model's coefficient. ate is the average effect, att that on "
+        "the treated, and late that on an instrument's compliers.",
+    )
+    reference: Level = Field(
+        default=None, description="The treatment's level that the others are compared with."
+    )
+    along: str | None = Field(
+        default=None, description="Numeric control along which the effect may vary, as a curve."
     )
     model: ModelName | None = Field(
         default=None, description="plm, or pliv when z is given, unless set."
@@ -152,6 +190,22 @@ class Analysis(Options):
     seed: int | None = Field(default=None, ge=0, description="Seed; drawn and recorded if omitted.")
 
     _record_format: int | None = PrivateAttr(default=None)
+    _place: int = PrivateAttr(default=0)
+
+    @property
+    def outcomes(self) -> tuple[str, ...]:
+        return _as_names(self.y)
+
+    @property
+    def outcome(self) -> str:
+        """The one to estimate. The others only have a say in which rows are complete."""
+        return self.outcomes[self._place]
+
+    def for_each_outcome(self) -> list[Self]:
+        copies = [self.model_copy() for _ in self.outcomes]
+        for place, copy in enumerate(copies):
+            copy._place = place
+        return copies
 
     @property
     def record_format(self) -> int | None:
@@ -170,6 +224,8 @@ class Analysis(Options):
 
     @property
     def kind(self) -> str:
+        if self.estimand != "partial":
+            return self.estimand
         return self.model or ("pliv" if self.z else "plm")
 
     @property
@@ -193,12 +249,18 @@ class Analysis(Options):
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
+        limits.require_at_most(len(self.outcomes), limits.OUTCOMES, "outcomes")
         limits.require_at_most(len(self.d), limits.TREATMENTS, "treatments")
         limits.require_at_most(len(self.z), limits.INSTRUMENTS, "instruments")
         if len(self.cluster) > 2:
             raise OptionError(
                 f"cluster takes one column, or two for two-way clusters, not {len(self.cluster)}: "
                 f"for their combined value write a:b, as in {':'.join(self.cluster)!r}"
+            )
+        if self.model and self.estimand != "partial":
+            raise OptionError(
+                f"estimand {self.estimand!r} has a model of its own, so leave `model` out: the "
+                "effect on a binary outcome is then a difference in its probability"
             )
         name, method = self.method, METHODS.get(self.method, METHODS["optimal"])
         if not method.draws and self.shapes_the_draw:
@@ -318,6 +380,12 @@ class Study(Options):
     )
     seed: int = Field(default=0, ge=0, description="Seed of the first replication.")
     out: str = Field(default="studies", description="Folder to fill, or to resume.")
+
+
+def takes_several(field: FieldInfo) -> bool:
+    return any(
+        get_origin(kind) is tuple for kind in (field.annotation, *get_args(field.annotation))
+    )
 
 
 def shown_default(field: FieldInfo) -> str:

@@ -108,10 +108,10 @@ def test_two_level_treatments_agree_however_stored():
         assert f"In d1, {one!r} counts as 1" in str(result)
 
 
-def test_a_third_level_is_an_error_even_outside_the_pilot():
+def test_a_stray_level_is_an_error_even_outside_the_pilot():
     frame = table().assign(d1=lambda f: np.where(f.d1 > 0, "b", "a"))
     frame.loc[7_999, "d1"] = "typo"
-    with pytest.raises(nos.DataError, match=r"two levels.*'typo'"):
+    with pytest.raises(nos.DataError, match="is 'typo' in 1 of the rows"):
         nos.fit(frame, **QUICK)
     assert nos.fit(frame, **QUICK, where="d1 != 'typo'").n == 7_999
 

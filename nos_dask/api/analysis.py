@@ -17,6 +17,7 @@ from nos_dask.pipeline.plan import PilotRequest, check_options
 from nos_dask.pipeline.runner import Runner
 from nos_dask.pipeline.stages.load import Source, Table
 from nos_dask.results.comparison import Comparison
+from nos_dask.results.outcomes import Outcomes
 from nos_dask.results.result import Result
 from nos_dask.spec import Analysis, Execution, parse, take
 
@@ -67,6 +68,8 @@ def prepare(
         analyses = [parse(Analysis, options | variation) for variation in variations]
         for analysis in analyses:
             check_options(analysis)
+            if len(analysis.outcomes) > 1 and any(own and "y" not in own for own in variations):
+                raise OptionError("a comparison takes one outcome")
     except OptionError:
         if not name:  # a missing file matters more than a missing role
             Source(data, storage, kind).find()
@@ -74,20 +77,25 @@ def prepare(
     if name:
         data = fill_in(entry.location, secrets) or generated(entry.simulate or {})
         storage, kind = storage or fill_in(entry.storage_options, secrets), kind or entry.format
-    return Request(Source(data, storage, kind, name), analyses, execution)
+    each = [own for analysis in analyses for own in analysis.for_each_outcome()]
+    return Request(Source(data, storage, kind, name), each, execution)
 
 
 @spelled_out
-def fit(data: Any, **options: Any) -> Result:
+def fit(data: Any, **options: Any) -> Result | Outcomes:
     """Estimate the effects of treatments `d` on the outcome `y`, controlling for `x`.
 
     `data` is a catalog name, a path or URL (Parquet, Zarr, CSV), a pandas, Arrow, polars or Dask
-    frame, or a dict of NumPy or Dask arrays.
+    frame, or a dict of NumPy or Dask arrays. With several outcomes, it gives a result for each.
     """
-    (result,) = prepare(data, options).run()
-    for warning in result.facts.warnings:
+    results = prepare(data, options).run()
+    for warning in dict.fromkeys(line for own in results for line in own.facts.warnings):
         warnings.warn(warning, NosWarning, stacklevel=2)
-    return result
+    return gathered(results)
+
+
+def gathered(results: list[Result]) -> Result | Outcomes:
+    return results[0] if len(results) == 1 else Outcomes.together(results)
 
 
 def variations_of(learners: Any, criteria: Any, seeds: Any) -> list[dict[str, Any]]:

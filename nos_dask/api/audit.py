@@ -75,7 +75,8 @@ def verify(path: str | os.PathLike, data: Any = None, **options: Any) -> list[st
     # The evidence tells whether there was an allowance; 0.1.0 wrote "total" for full without one.
     variance = {"variance": "paper"} if written_as == 1 and not recorded.evidence.allowance else {}
     request = prepare(data, options, [was["options"] | learner | variance])
-    (replayed,) = replace(request, analyses=[request.analyses[0].replaying(written_as)]).run()
+    (own,) = (a for a in request.analyses if a.outcome == recorded.facts.outcome)
+    (replayed,) = replace(request, analyses=[own.replaying(written_as)]).run()
     now = replayed.provenance["data"]
     same_listing = now["fingerprint"] == was["data"]["fingerprint"]
     again = estimate(replayed.evidence.under_rules_of(recorded.evidence))

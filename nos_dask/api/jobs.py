@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from nos_dask.api.analysis import Request, prepare, variations_of
+from nos_dask.api.analysis import Request, gathered, prepare, variations_of
 from nos_dask.data.catalog import Secrets
 from nos_dask.data.storage import Location, new_folder_name, require_writable
 from nos_dask.errors import OptionError
@@ -39,7 +39,9 @@ class Job:
 
     def run(self, run: Run) -> dict[str, Any]:
         results = analyse(run, self.request.source, self.request.analyses)
-        found = Comparison.of(self.request.analyses, results) if self.compares else results[0]
+        found = (
+            Comparison.of(self.request.analyses, results) if self.compares else gathered(results)
+        )
         where = publish(run, found, self.outputs)
         return {"text": str(found), "json": found.to_dict(), "where": where}
 

@@ -13,6 +13,7 @@ from nos_dask.measuring.options import Extension
 from nos_dask.measuring.record import PLAN, Entry, PlanRecord
 from nos_dask.measuring.result import KEY, MeasuredResult
 from nos_dask.results import result as run_records
+from nos_dask.results.outcomes import TABLE, Outcomes
 from nos_dask.results.result import Result
 
 if TYPE_CHECKING:  # it brings the learners, which take long to import
@@ -29,6 +30,8 @@ def load(path: str | os.PathLike, storage_options: dict[str, Any] | None = None)
     """Open a run record or a plan, after checking its checksums."""
     if Location(path, storage_options).holds(PLAN):
         return _open_plan(path, storage_options)
+    if Location(path, storage_options).holds(TABLE):
+        return Outcomes.open(Location(path, storage_options))
     found = run_records.load(path, storage_options)
     if KEY not in found.provenance:
         return found
@@ -50,6 +53,10 @@ def verify(
     to replay, and a result from labels takes those and its `plan`.
     """
     found = load(path)
+    if isinstance(found, Outcomes):
+        places = (Location(path) / str(k + 1) for k in range(len(found)))
+        each = (verify(own.url, data, plan=plan, labels=labels, **options) for own in places)
+        return list(dict.fromkeys(line for own in each for line in own))
     if isinstance(found, MeasuredResult):
         held = audit.verify(path)
         if data is None and plan is None and labels is None:

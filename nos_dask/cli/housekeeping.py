@@ -58,7 +58,9 @@ def diff(first: str, second: str) -> None:
 @to_file
 def report(record: str, format: str, out: str) -> None:
     """Print a run record's report."""
-    if not isinstance(result := nos.load(record), nos.Result):
+    if isinstance(result := nos.load(record), nos.Outcomes):
+        raise RecordError(f"{record} holds several outcomes: name one's folder, as in {record}/1")
+    if not isinstance(result, nos.Result):
         raise RecordError(f"{record} is a plan, which has no report: its rows are in rows.csv")
     whole = {"html": result.report, "text": result.__repr__}
     _write(whole[format]() if format in whole else result.export(format), out)

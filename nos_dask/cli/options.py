@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
-from nos_dask.spec import Options, shown_default
+from nos_dask.spec import Options, shown_default, takes_several
 
 
 def _flag(name: str, field: Any) -> Callable:
@@ -15,7 +15,7 @@ def _flag(name: str, field: Any) -> Callable:
         "default": None,
     }
     flag = f"--{name.replace('_', '-')}"
-    if get_origin(field.annotation) is tuple:
+    if takes_several(field):
         settings |= {"multiple": True, "help": settings["help"] + " Repeatable.", "default": ()}
     elif bool in kinds:
         flag += f"/--no-{flag[2:]}"

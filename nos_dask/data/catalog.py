@@ -17,7 +17,7 @@ from nos_dask.spec import Analysis, FormatName, Options, Simulation, parse
 
 FILE_NAME = "data_catalog.yaml"
 VERSION = 2
-ROLE_KEYS = ("y", "d", "x", "z", "categorical", "cluster", "weights", "by")
+ROLE_KEYS = ("y", "d", "x", "z", "categorical", "cluster", "weights", "frequency", "by")
 Secrets = Callable[[str], str]
 
 

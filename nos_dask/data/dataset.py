@@ -3,7 +3,7 @@
 import os
 import secrets
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from nos_dask import registry
 from nos_dask.data.formats import formats_read
+from nos_dask.data.frequency import check_frequency, repeated
 from nos_dask.data.identifiers import keep_ids_apart
 from nos_dask.data.levels import Levels
 from nos_dask.data.listing import list_table, reader_of, split_pattern
@@ -38,6 +39,7 @@ class Opened:
     levels: Levels
     spool: str | None = None  # the Parquet copy of CSV or Stata files, which the passes read
     spool_files: Files | None = None
+    given: Layout | None = None  # before `frequency` repeated its rows
     # Stands in for an omitted seed. A cache keeps it, so that an interrupted run can resume.
     spare_seed: int = field(default_factory=lambda: secrets.randbits(31))
 
@@ -119,12 +121,23 @@ class Dataset:
         names = roles.stored() if roles else table.schema().names
         labels = roles.identifying if roles else labels
         if self.needs_copy:
-            return self._open_copy(table, names, roles, labels)
-        if isinstance(table, LazyTable):
-            table = table.collect(names)
-        opened = self._lay_out(table, names, roles, labels)
-        _refuse_later_columns(spec, table)
-        return opened
+            lay_out = partial(self._lay_out, names=names, roles=roles, labels=labels)
+            opened = self._open_copy(partial(table.tables, names, roles, labels), lay_out)
+        else:
+            if isinstance(table, LazyTable):
+                table = table.collect(names)
+            opened = self._lay_out(table, names, roles, labels)
+            _refuse_later_columns(spec, table)
+        return self._repeated(opened, roles.frequency) if roles and roles.frequency else opened
+
+    def _repeated(self, opened: Opened, name: str) -> Opened:
+        given, location = opened.layout, self.location_to_read(opened)
+        row_filter = opened.roles.filter if opened.roles else None
+        check_frequency(given, location, name)
+        return self._open_copy(
+            partial(repeated, given, location, name),
+            lambda copy: replace(opened, layout=copy.layout(given.schema, row_filter), given=given),
+        )
 
     def _lay_out(
         self, table: Any, names: list[str], roles: Roles | None, labels: Collection[str]
@@ -133,25 +146,26 @@ class Dataset:
         schema = keep_ids_apart(table, getattr(table, "location", None), schema, labels)
         stored = set(names)
         # Clusters may have millions of levels, whose order says nothing.
-        ordered = [n for n in (*roles.targets, *roles.x) if n in stored] if roles else names
-        levels = table.levels(ordered, roles.targets if roles else names)
+        targets = list(dict.fromkeys([*roles.outcomes, *roles.targets])) if roles else names
+        ordered = [n for n in (*targets, *roles.x) if n in stored] if roles else names
+        levels = table.levels(ordered, targets)
         if roles:
             roles = check_types(roles, schema, levels)
-        layout = table.layout(schema, roles.filter if roles else None)
+        # Repeated rows are numbered by counting, so no block may be skipped before that.
+        layout = table.layout(schema, roles.filter if roles and not roles.frequency else None)
         if not layout.rows:
             raise DataError(f"{self} has no rows")
         return Opened(layout, roles, levels)
 
     def _open_copy(
-        self, table: CopiedTable, names: list[str], roles: Roles | None, labels: Collection[str]
+        self, tables: Callable[[], Iterator[pa.Table]], lay_out: Callable[[ParquetTable], Opened]
     ) -> Opened:
-        tables = partial(table.tables, names, roles, labels)
-        with draft_copy(tables, self.spool_folder, str(self), self.fingerprint()) as folder:
+        parent, version = (self.spool_folder, self.fingerprint()) if self.location else (None, "")
+        with draft_copy(tables, parent, str(self), version) as folder:
             if not (parts := Location(folder).files()):
                 raise DataError(f"{self} has no rows")
-            copy = ParquetTable(Location(folder), Listing(parts))
-            opened = self._lay_out(copy, names, roles, labels)
-            if self.spool_folder:
+            opened = lay_out(ParquetTable(Location(folder), Listing(parts)))
+            if parent:
                 self.refuse_change()  # or this copy would displace one of newer data
                 folder = keep_copy(folder)
             else:

@@ -15,7 +15,7 @@ from nos_dask.data.conditions import UNUSABLE, UnknownColumn
 from nos_dask.data.types import CATEGORY, with_note
 from nos_dask.errors import OptionError, suggest
 
-_MAY_BE_DERIVED = ("y", "d", "z", "x", "weights")
+_MAY_BE_DERIVED = ("y", "d", "z", "x", "weights", "along")
 _TAKE_PATTERNS = ("x", "categorical")
 _PATTERN = re.compile(r"[^( ]*[*?\[][^( ]*")
 _OPERATOR = re.compile(r"[-+*/%^<>=(`]|\b(and|or|not|in|is|if)\b")

@@ -37,6 +37,7 @@ class Encoded:
     second_cluster: np.ndarray | None = None
     level_keys: Any = ()  # one row for each absorbed control
     frame: pd.DataFrame | None = None  # controls, then treatments, for the user's own estimator
+    along: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -146,6 +147,8 @@ class Encoder:
         controls = [replace(own, fences=next(fences)) if tails else own for own, tails in made]
         two_levels: dict[str, list[Any]] = {}
         for name, label in zip(roles.targets, roles.labels):
+            if name in roles.indicators:
+                continue
             if family(table[name].type) == "boolean":
                 two_levels[name] = [False, True]
             elif family(table[name].type) == "text":
@@ -225,7 +228,13 @@ class Encoder:
                 inside &= kept
         targets = np.empty((len(roles.targets), len(rows)))
         for target, name, label in zip(targets, roles.targets, roles.labels):
-            target[:] = self._target(column(name), name, label)
+            if name in roles.indicators:
+                source, level = roles.indicators[name]
+                target[:] = pc.equal(
+                    column(source), pa.scalar(level, table[source].type)
+                ).to_numpy()
+            else:
+                target[:] = self._target(column(name), name, label)
         if roles.binary_outcome:
             for value in targets[0][(targets[0] != 0) & (targets[0] != 1)][:1]:
                 raise DataError(
@@ -243,7 +252,10 @@ class Encoder:
         if self.with_frame and len(used) == len(self.controls):
             columns = {c.name: self._as_it_came(c, column(c.name)) for c in self.controls}
             frame = pd.DataFrame(columns | dict(zip(roles.d, targets[1:])), copy=False)
-        data = Encoded(rows, features, targets, weight, group, first, second, level_keys, frame)
+        along = numbers(column(roles.along)).astype(float) if roles.along else None
+        data = Encoded(
+            rows, features, targets, weight, group, first, second, level_keys, frame, along
+        )
         return data.take(np.flatnonzero(inside)) if set_aside else data, +set_aside
 
     def _as_it_came(self, control: Control, column: pa.ChunkedArray) -> pd.Series:

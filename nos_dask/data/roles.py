@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 import pyarrow as pa
 
@@ -38,6 +39,14 @@ class Roles:
     levels: Levels = field(default_factory=dict, repr=False, compare=False)
     carried: tuple[str, ...] = ()  # opened as labels, and in no fit
     derived: dict[str, Derived] = field(default_factory=dict, repr=False, compare=False)
+    outcomes: tuple[str, ...] = ()  # y, and those estimated beside it
+    frequency: str | None = None
+    along: str | None = None
+    reference: str | None = None
+    levelled: tuple[str, ...] = ()  # treatments and instruments whose values are levels
+    # After the census: their levels with the reference first, and what each new name in d marks.
+    arms: dict[str, list[Any]] = field(default_factory=dict, repr=False, compare=False)
+    indicators: dict[str, tuple[str, Any]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -60,7 +69,7 @@ class Roles:
     def required(self) -> list[str]:
         """A row that lacks one of these is dropped."""
         weights = [self.weights] if self.weights else []
-        targets = [name for name in self.targets if name != NO_OUTCOME]
+        targets = [name for name in (*self.outcomes, *self.targets) if name != NO_OUTCOME]
         return list(dict.fromkeys([*targets, *weights, *self.cluster]))
 
     @property
@@ -73,7 +82,8 @@ class Roles:
     def amounts(self) -> set[str]:
         """Columns that can only be numbers."""
         found = {name for own in self.derived.values() for name in own.amounts}
-        return found | set(filter(None, (self.weights, None if self.binary_outcome else self.y)))
+        outcomes = () if self.binary_outcome else (self.y, *self.outcomes)
+        return found | set(filter(None, (self.weights, self.frequency, *outcomes)))
 
     @property
     def words(self) -> dict[str, set[str]]:
@@ -85,7 +95,8 @@ class Roles:
 
     def columns(self, controls: tuple[str, ...] | None = None) -> list[str]:
         """What a pass's batches hold, given the controls that it needs."""
-        by, filtered = [self.by] if self.by else [], self.filter.columns if self.filter else []
+        by = [name for name in (self.by, self.along, self.frequency) if name]
+        filtered = self.filter.columns if self.filter else []
         x = (*self.x, *self.carried) if controls is None else controls
         return list(dict.fromkeys([*self.required, *by, *filtered, *x]))
 
@@ -131,10 +142,11 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
     names, known = schema.names, Counter(schema.names)
     cluster_ways = _cluster_ways(spec.cluster, known)
     named = {
-        "y": () if spec.y == NO_OUTCOME else (spec.y,),
+        "y": () if spec.y == NO_OUTCOME else spec.outcomes,
         "d": spec.d,
         "z": spec.z,
         "weights": (spec.weights,) if spec.weights else (),
+        "frequency": (spec.frequency,) if spec.frequency else (),
         "cluster": _columns_of(cluster_ways),
         "by": (spec.by,) if spec.by else (),
         **spec.carried,
@@ -166,7 +178,8 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
     taken = set(_sources((n for n in given if n not in interactions), derived)) - set(named["by"])
     controls = expand("x", spec.x, [name for name in names if name not in taken])
     # Group effects are confounded by the groups' own levels unless `by` is a control too.
-    x = list(dict.fromkeys([*controls, *named["by"]]))
+    along = expand("along", (spec.along,), []) if spec.along else []
+    x = list(dict.fromkeys([*controls, *named["by"], *along]))
     limits.require_at_most(len(x), limits.CONTROLS, "controls")
     _refuse_two_roles({**named, "x": tuple(x)}, several_treatments=len(spec.d) > 1)
     declared = {*expand("categorical", spec.categorical, x), *named["by"]}
@@ -174,8 +187,10 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         raise OptionError(f"categorical: {name!r} is not one of the controls")
     for name in (name for name in _sources([*given, *x], derived) if known[name] > 1):
         raise DataError(f"the data have {known[name]} columns called {name!r}")
+    model = model_named(spec.kind)
+    one_with_reference = spec.reference is not None and len(spec.d) == 1
     return Roles(
-        spec.y,
+        spec.outcomes[0],
         spec.d,
         spec.z,
         tuple(x),
@@ -183,11 +198,16 @@ def assign_roles(spec: Analysis, schema: pa.Schema) -> Roles:
         cluster_ways,
         spec.weights,
         spec.by,
-        model_named(spec.kind).binary_outcome,
+        model.binary_outcome,
         spec.where,
         Filter(spec.where, names) if spec.where else None,
         carried=sum(spec.carried.values(), ()),
         derived=derived,
+        outcomes=spec.outcomes,
+        frequency=spec.frequency,
+        along=spec.along,
+        reference=spec.reference,
+        levelled=(*spec.d, *spec.z) if model.takes_arms else spec.d * one_with_reference,
     )
 
 
@@ -220,13 +240,20 @@ def check_types(roles: Roles, stored: pa.Schema, levels: Levels) -> Roles:
         if stray and name not in roles.identifying:
             advice = f": {CATEGORICAL_ADVICE}" if name in roles.x else ""
             raise DataError(f"column {name!r} looks numeric, but {stray}{advice}")
-    for name, label in zip(roles.targets, roles.labels):
+    outcomes = {name: f"outcome {name!r}" for name in roles.outcomes}
+    for name, label in (outcomes | dict(zip(roles.targets, roles.labels))).items():
         kind = None if name == NO_OUTCOME else family(schema.field(name).type)
-        if kind == "time" or (kind == "text" and name == roles.y and not roles.binary_outcome):
+        if kind == "time" or (kind == "text" and name in outcomes and not roles.binary_outcome):
             hint = "; for a two-level outcome use model 'logistic'" * (kind == "text")
             raise DataError(f"{label} must be numeric, but holds {kind} values{hint}")
     if roles.weights and family(schema.field(roles.weights).type) != "number":
         raise DataError(f"weights {roles.weights!r} must be numeric")
+    if roles.along and (
+        roles.along in declared or family(schema.field(roles.along).type) != "number"
+    ):
+        raise DataError(f"along {roles.along!r} must be numeric: for a category, use `by`")
+    texts = [name for name in roles.d if family(schema.field(name).type) == "text"]
+    roles = replace(roles, levelled=tuple(dict.fromkeys([*texts, *roles.levelled])))
     row_filter = Filter(roles.where, stored.names, stored) if roles.where else None
     derived = {name: own.typed(stored) for name, own in roles.derived.items()}
     return replace(roles, filter=row_filter, derived=derived)

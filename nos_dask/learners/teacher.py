@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.special import logit
 from sklearn.exceptions import ConvergenceWarning
 
 from nos_dask.learners.base import Learner
@@ -14,6 +15,26 @@ from nos_dask.learners.choice import choose_learner
 from nos_dask.learners.predictors import Additive, Bank, Predictor, predict
 from nos_dask.learners.training import Task, TrainingSet
 from nos_dask.stats.randomness import derive_seed
+
+_SUREST = 1e-12
+
+
+@dataclass(frozen=True)
+class _LogOdds:
+    """Of the chances that another model predicts."""
+
+    model: Predictor
+    used: np.ndarray  # every feature
+
+    @property
+    def chosen(self) -> str:
+        return self.model.chosen
+
+    def predict(self, features: np.ndarray, frame: Any) -> np.ndarray:
+        return logit(np.clip(predict(self.model, features, frame), _SUREST, 1 - _SUREST))
+
+    def describe(self) -> dict[str, Any]:
+        return self.model.describe()
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,16 @@ class Teacher:
     def log_odds(self, y: np.ndarray, offset: np.ndarray) -> Additive:
         """g in logit P(y = 1) = offset + g(x), for a learner that takes an offset."""
         return self.outcome_learner.fit_task(self.data, Task(y, offset), self.seed)
+
+    def log_odds_of(self, j: int, values: np.ndarray) -> Predictor:
+        """logit P(values = 1 | x), by the learner of the target at position `j`."""
+        learner, seed = self.learners[j], derive_seed(self.seed, str(j))
+        if not learner.takes_offset:
+            model = learner.fit_mean(self.data, values, seed, self.labels[j])
+            return _LogOdds(model, np.arange(len(self.data.features)))
+        start = float(logit(np.average(values, weights=self.weight)))
+        found = learner.fit_task(self.data, Task(values, np.full(len(values), start)), seed)
+        return replace(found, offset=found.offset + start)
 
     def held_out_chances(self, y: np.ndarray, d: np.ndarray) -> np.ndarray:
         """P(y = 1 | d, x), each half of the rows from a fit on the other."""

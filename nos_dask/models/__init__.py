@@ -5,4 +5,4 @@ from nos_dask.models.base import Model
 
 
 def model_named(name: str) -> Model:
-    return registry.resolve(registry.MODELS[name])(name)
+    return registry.resolve((registry.MODELS | registry.ESTIMANDS)[name])(name)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from nos_dask.errors import OptionError
 from nos_dask.spec import Analysis
 from nos_dask.stats.estimate import Evidence
+from nos_dask.stats.overlap import Overlap
 from nos_dask.stats.quality import FitSums
 from nos_dask.stats.residuals import Residuals
 from nos_dask.stats.solver import solve_rows
@@ -22,7 +23,7 @@ if TYPE_CHECKING:  # the learners are slow to import, and opening a record needs
 
 
 class Learned(NamedTuple):
-    """A predictor for each target: y, then each d, then each z."""
+    """A predictor for each target: y, then each d, then each z. A model may add more."""
 
     predictors: Sequence["Predictor"]
     # A rough theta. The first predictor is then g, and the outcome's nuisance is g + theta'm.
@@ -64,10 +65,13 @@ class Model(ABC):
     name: str
 
     title: ClassVar[str]
+    meaning: ClassVar[str]  # what an effect is, in words
     rows: ClassVar[type[Residuals]] = Residuals  # gives w and e(theta)
     stored: ClassVar[dict[str, str]] = {}  # a record's key for each further field of `rows`
     w_is_slope: ClassVar[bool] = False  # whether w is -de/dtheta, which halves the sums to keep
     binary_outcome: ClassVar[bool] = False
+    takes_arms: ClassVar[bool] = False  # whether d and z are levels, whatever their type
+    has_lift: ClassVar[bool] = False
     absorbs_exactly: ClassVar[bool] = False  # whether levels' effects can come from every row
     pilot_factor: ClassVar[int] = 1  # how many rows tell as much as one of a numeric outcome
     slowness: ClassVar[float] = 0.0  # of the bias's fall; see allowance.shift_multiple
@@ -75,6 +79,21 @@ class Model(ABC):
     def check_options(self, spec: Analysis) -> None:
         if spec.z:
             raise OptionError(f"model {self.name!r} takes no instruments, but z is given")
+
+    def check_effects(self, spec: Analysis, effects: Sequence[str]) -> None:
+        """The same, once a treatment's levels are known."""
+        if spec.along and max(len(effects), len(spec.z)) > 1:
+            raise OptionError(
+                "along takes one treatment and at most one instrument, or else arms with "
+                "estimand 'ate' or 'att'"
+            )
+
+    def adapted(self, targets: np.ndarray, weight: np.ndarray, table_rows: int) -> Self:
+        """With the constants that its score takes from a sample of the table."""
+        return self
+
+    def nuisance_names(self, targets: Sequence[str]) -> list[str]:
+        return list(targets)
 
     @abstractmethod
     def learn(self, teacher: "Teacher", targets: np.ndarray, p: int) -> Learned:
@@ -99,6 +118,13 @@ class Model(ABC):
         self, rows: Residuals, targets: np.ndarray, means: np.ndarray, theta: np.ndarray | None
     ) -> FitSums:
         return FitSums.of(rows.left_of_targets, targets, means, rows.row_weight)
+
+    def misses(self, rows: Residuals) -> list[np.ndarray]:
+        """What the nuisances leave of each target."""
+        return rows.left_of_targets
+
+    def overlap_of(self, rows: Residuals, groups: int) -> Overlap | None:
+        return None
 
     def check_targets(self, targets: np.ndarray, controls: np.ndarray, label: str) -> None:
         """Refuse training rows that cannot support the model. `label` names the outcome."""

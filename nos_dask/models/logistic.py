@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from nos_dask.errors import ConvergenceError
+from nos_dask.errors import ConvergenceError, OptionError
 from nos_dask.models.base import Estimated, Learned, Model, Section
+from nos_dask.spec import Analysis
 from nos_dask.stats.logit import Separated, log_loss, logistic_regression
 from nos_dask.stats.quality import FitSums
 from nos_dask.stats.residuals import Residuals
@@ -44,11 +45,17 @@ class LogisticResiduals(Residuals):
 
 class Logistic(Model):
     title = "Logistic partially linear model"
+    meaning = "the change in the log odds for one more unit of a treatment, given the controls"
     rows = LogisticResiduals
     stored: ClassVar[dict[str, str]] = {"log_odds": "log_odds"}
     binary_outcome = True
     pilot_factor = 3
     slowness = 1.0
+
+    def check_options(self, spec: Analysis) -> None:
+        super().check_options(spec)
+        if spec.along:
+            raise OptionError("along gives a change in probability: leave out model 'logistic'")
 
     def learn(self, teacher: "Teacher", targets: np.ndarray, p: int) -> Learned:
         y, d = targets[0], targets[1:]

@@ -11,6 +11,10 @@ from nos_dask.stats.sensitivity import Confounding, strength
 
 class PartiallyLinear(Linear):
     title = "Partially linear model"
+    meaning = (
+        "the change in the outcome for one more unit of a treatment, given the controls. Where "
+        "effects differ, rows count by how much their treatment varies, so it is not their average"
+    )
     w_is_slope = True
 
     def sensitivity(

@@ -1,13 +1,14 @@
 """The first read's count of usable rows, overall and by group."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nos_dask import limits
+from nos_dask.data import arms
 from nos_dask.data.roles import Roles
 from nos_dask.data.types import nan_as_null
 from nos_dask.data.usable import Usable, refuse_infinite
@@ -20,6 +21,8 @@ class Census:
     usable: int
     dropped: Counter[str]
     groups: pa.Table | None  # each group's value and rows, and its treatments' extremes
+    levels: arms.Counts
+    roles: Roles  # in the end, with an indicator for each of a treatment's levels
 
     @property
     def labels(self) -> pa.Array | None:
@@ -40,11 +43,17 @@ class TakeCensus(Reducer):
             for j, name in enumerate(roles.d):
                 columns |= {f"min {j}": table[name], f"max {j}": table[name]}
             groups = _by_group(pa.table(columns).take(usable.keep))
-        return Census(len(usable.keep), usable.dropped, groups)
+        group = nan_as_null(table[roles.by]) if roles.by else None
+        levels = arms.count_levels(roles, table, usable.keep, group)
+        return Census(len(usable.keep), usable.dropped, groups, levels, roles)
 
     def combine(self, left: Census, right: Census) -> Census:
         groups = _by_group(pa.concat_tables([left.groups, right.groups])) if self.roles.by else None
-        return Census(left.usable + right.usable, left.dropped + right.dropped, groups)
+        levels, dropped = (
+            arms.merged(self.roles, left.levels, right.levels),
+            left.dropped + right.dropped,
+        )
+        return Census(left.usable + right.usable, dropped, groups, levels, self.roles)
 
     def finalize(self, census: Census) -> Census:
         roles = self.roles
@@ -59,7 +68,7 @@ class TakeCensus(Reducer):
                     f"treatment {name!r} is constant where {roles.by!r} is "
                     f"{listed(flat['group'].to_pylist())}: leave such groups out with `where`"
                 )
-        return census
+        return replace(census, roles=arms.with_arms(roles, census.levels))
 
 
 def _by_group(table: pa.Table) -> pa.Table:

@@ -92,21 +92,21 @@ def refuse_no_variation(
         encoder.roles.labels,
         model.fit_sums(residuals, data.targets, data.targets.mean(axis=1), None),
     )
-    _refuse_rules(data, encoder, residuals.left_of_targets[1:], quality.values()[1:], is_refitted)
+    _refuse_rules(data, encoder, model.misses(residuals)[1:], quality.values()[1:], is_refitted)
     for label, metric, value in zip(labels, quality.metrics, quality.values()):
         if metric == "R2" and value > 1 - 1e-6:
             raise identification.determined(label, [])
     model.check_residuals(residuals, labels[0])
 
 
-def fit_warnings(data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> Notes:
-    notes = []
+def fit_warnings(model: Model, data: Encoded, encoder: Encoder, fits: list[CrossFit]) -> Notes:
+    notes, names = [], model.nuisance_names(encoder.roles.targets)
     capped = {
         name
         for crossfit in fits
         for fit in crossfit.folds
-        for name, model in zip(encoder.roles.targets, fit.predictors)
-        if getattr(model, "hit_cap", False)
+        for name, own in zip(names, fit.predictors)
+        if getattr(own, "hit_cap", False)
     }
     if capped:
         notes.append(

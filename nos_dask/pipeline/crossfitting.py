@@ -52,10 +52,11 @@ class CrossFits:
 
     def residuals(self, fit: Fit, data: Encoded) -> Residuals:
         fitted = fit.predict(given(data, self.partition))
-        np.copyto(fitted, data.targets, where=np.isnan(fitted))  # such a row tells nothing
+        own = fitted[: len(data.targets)]
+        np.copyto(own, data.targets, where=np.isnan(own))  # such a row tells nothing
         rows = self.model.residuals(data.targets, fitted, len(self.encoder.roles.d))
         rows = replace(rows, cluster=data.cluster, second_cluster=data.second_cluster)
-        return replace(rows, weight=data.weight, group=data.group)
+        return replace(rows, weight=data.weight, group=data.group, along=data.along)
 
 
 def given(data: Encoded, partition: Partition) -> Given:

@@ -12,6 +12,7 @@ from nos_dask.learners.base import Learner
 from nos_dask.learners.choice import choose_learners
 from nos_dask.models import model_named
 from nos_dask.models.base import Model
+from nos_dask.pipeline.census import Census
 from nos_dask.spec import METHODS, SMALLEST_PILOT, Analysis, Method
 from nos_dask.stats.importance import contrast_matrix
 
@@ -31,7 +32,16 @@ def check_options(analysis: Analysis) -> None:
     """Faults that show without looking at the data."""
     model_named(analysis.kind).check_options(analysis)
     choose_learners(analysis.learner)
-    contrast_matrix(analysis.optimality, analysis.d)
+    if not _may_be_about_levels(analysis):
+        contrast_matrix(analysis.optimality, analysis.d)
+
+
+def _may_be_about_levels(analysis: Analysis) -> bool:
+    """Only the census knows a treatment's levels, so such a criterion is checked after it."""
+    criterion = analysis.optimality
+    if isinstance(criterion, list | tuple) and len(criterion) > len(analysis.d):
+        return len(analysis.d) == 1 or analysis.reference is not None
+    return any(f"{name}[" in str(criterion) for name in analysis.d)
 
 
 class PilotRequest(NamedTuple):
@@ -61,6 +71,8 @@ class PilotRequest(NamedTuple):
 class Gathered(Protocol):
     """What the first read found."""
 
+    census: Census
+
     @property
     def usable(self) -> int: ...
     def request_of(self, analysis: Analysis) -> PilotRequest: ...
@@ -70,6 +82,7 @@ class Gathered(Protocol):
 class Learning:
     """What the nuisances depend on, besides the table."""
 
+    outcome: str
     request: PilotRequest
     learners: dict[str, Learner]
     folds: int
@@ -142,6 +155,7 @@ class Plan:
         allowance = (analysis.variance or ("paper" if classical else "total")) == "total"
         refit = _refits(analysis)
         learning = Learning(
+            analysis.outcome,
             request,
             choose_learners(analysis.learner),
             analysis.folds,
@@ -153,7 +167,8 @@ class Plan:
             **sizes,
             record_format=analysis.record_format,
         )
-        contrast = contrast_matrix(analysis.optimality, analysis.d)
+        model_named(analysis.kind).check_effects(analysis, pilot.census.roles.d)
+        contrast = contrast_matrix(analysis.optimality, pilot.census.roles.d)
         beside = is_default and method.has_pilot and not method.draws
         fixed_r = (method.draws or beside) and not analysis.target_se
         sampling = Sampling(

@@ -42,7 +42,7 @@ class Origin(Product):
                 "format": table.dataset.format or "memory",
                 "files": len(table.dataset.files),
                 "bytes": sum(size for size, _ in table.dataset.files.values()),
-                "fingerprint": table.dataset.fingerprint(table.layout),
+                "fingerprint": table.dataset.fingerprint(table.opened.given or table.layout),
             },
             "versions": software(),
             "seconds": dict(seconds),
@@ -56,7 +56,7 @@ class Origin(Product):
     def fitted(self) -> dict[str, Any]:
         """The encoding and the main nuisances, by repeat and fold."""
         fits = self.sample.of(self.plan)[0].nuisances.fits
-        names = fits.encoder.roles.targets
+        names = fits.model.nuisance_names(fits.encoder.roles.targets)
         return {
             "encoding": fits.encoder.describe(),
             "nuisances": [fit.describe(names) for fit in fits.main],

@@ -2,6 +2,8 @@
 
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +12,11 @@ from nos_dask.learners.crossfit import CrossFit
 from nos_dask.learners.refit.ids import UndeclaredIds
 from nos_dask.learners.refit.inputs import Kind
 from nos_dask.learners.refit.refitted import Refitted, Stacked
-from nos_dask.learners.refit.refitter import THIRDS, Refit, Refitter
+from nos_dask.learners.refit.refitter import Refit, Refitter
 from nos_dask.learners.refit.rows import Rows, is_any_constant
 from nos_dask.learners.refit.scouting.tables import MOST_ENTRIES
 from nos_dask.learners.refit.signals import share_between
+from nos_dask.models.base import Model
 from nos_dask.pipeline.absorption import Absorber, Absorption
 from nos_dask.pipeline.crossfitting import given
 from nos_dask.pipeline.engine import Engine
@@ -42,11 +45,13 @@ class Workshop:
     engine: Engine
     table: Table
     plan: Plan
+    model: Model
     usable: int
     kept: KeptRows
     encoder: Encoder
     data: Encoded
     partition: Partition
+    shared: dict[tuple[int, ...], Any] | None = None  # with other outcomes, by what is absorbed
 
     def refit(self, learned: list[CrossFit]) -> tuple[list[Refitted], Refitting]:
         """One fit for each of the pilot's splits, or one alone if there are none."""
@@ -69,8 +74,9 @@ class Workshop:
         self.encoder, self.data = encoder, encoder.encode(self.kept.table, self.kept.rows)
 
     def _reserve(self) -> Reserve:
-        if self.encoder.absorbed and not self.plan.model.absorbs_exactly:
-            self._encode(without_thin_levels(self.encoder, self.data, self.usable))
+        if self.encoder.absorbed and not self.model.absorbs_exactly:
+            if self.model.binary_outcome:
+                self._encode(without_thin_levels(self.encoder, self.data, self.usable))
             return Reserve.of(self.data)
         return arrange(
             self.engine, self.table, self.encoder, self.data, self.usable, self.plan.seed
@@ -102,11 +108,11 @@ class Workshop:
             else Kind.NUMBER
             for j, own in enumerate(controls)
         ]
-        thirds = fold_of(
-            self.plan.seed, repeat, self.partition.units(data.rows, data.cluster), THIRDS
-        )
-        refitter = Refitter(rows, kinds, thirds, self.usable, self.plan.learning.refit)
-        found = self.plan.model.refit(refitter, data.targets, len(self.encoder.roles.d))
+        units = self.partition.units(data.rows, data.cluster)
+        folds_of = partial(fold_of, self.plan.seed, repeat, units)
+        shared = {} if self.shared is None else self.shared.setdefault(self.encoder.absorbed, {})
+        refitter = Refitter(rows, kinds, folds_of, self.usable, self.plan.learning.refit, shared)
+        found = self.model.refit(refitter, data.targets, len(self.encoder.roles.d))
         return Refitted(
             found.formula, found.folds, repeat, stacked, reserve.indexes, len(controls)
         ), found
@@ -128,7 +134,9 @@ class Workshop:
             rows *= max(1 - level_count / len(data), 0.05)
         else:
             parameters += level_count
-        remainder = allowance.remainder(found.edge, parameters, rows, share, found.folds)
+        remainder = found.edge
+        if isinstance(remainder, allowance.Edge):
+            remainder = allowance.remainder(remainder, parameters, rows, share, found.folds)
         inflation = 1.0 if found.folds > 1 else self._inflation(reserve, found, levels, share)
         names = (self.encoder.roles.x[j] for j in self.encoder.absorbed)
         return Refitting(len(data), remainder, inflation, dict(zip(names, map(len, levels.counts))))

@@ -104,6 +104,7 @@ class Chart(NamedTuple):
     row: float = ROW
     note: str = ""
     has_scale: bool = True  # in the SVG
+    is_plane: bool = False  # whether it has two scales, and `keys` only set its height
 
 
 def _write(axes: "Axes", x: float, y: float, text: str, **style: Any) -> None:
@@ -114,15 +115,20 @@ def _frame(chart: Chart) -> tuple["Figure", "Axes"]:
     from matplotlib.figure import Figure
 
     keys, series, row, note = chart.keys, chart.series, chart.row, chart.note
-    labels = [_label(key) for key in keys]
-    left = max((sum(_widths(label)) for label in labels), default=0) + _MARGIN
+    labels = [] if chart.is_plane else [_label(key) for key in keys]
+    left = max((sum(_widths(label)) for label in labels), default=2 * _MARGIN * chart.is_plane)
+    left += _MARGIN
     rows, bottom = max(len(keys), 1), _MARGIN + ROW * bool(note)
     across, height = _WIDTH - left - _MARGIN, bottom + row * rows + _MARGIN
     figure = Figure((_WIDTH / 72, height / 72))
     box = left / _WIDTH, bottom / height, across / _WIDTH, row * rows / height
-    axes = figure.add_axes(box, frameon=False, ylim=(rows - 0.5, -0.5))
-    # Plain text costs a fraction of what ticks and a legend do.
-    axes.yaxis.set_visible(False)
+    axes = figure.add_axes(box, frameon=False)
+    if chart.is_plane:
+        axes.yaxis.set_major_formatter("{x:.6g}")
+        axes.yaxis.grid(color="#e5e7eb")
+    else:  # plain text costs a fraction of what ticks and a legend do
+        axes.set_ylim(rows - 0.5, -0.5)
+        axes.yaxis.set_visible(False)
     beside = axes.get_yaxis_transform()
     for i, label in enumerate(labels):
         _write(axes, -8 / across, i, label, ha="right", transform=beside)
@@ -212,8 +218,10 @@ class Plot(str):
             size = pyplot.rcParams["figure.figsize"][0], 1.5 + 1.2 * chart.row * rows / 72
             ax = pyplot.subplots(figsize=size, layout="constrained")[1]
         chart.marks(ax, [colors.to_hex(f"C{j}") for j in range(len(chart.series))])
-        ax.set_yticks(range(len(chart.keys)), [_label(key) for key in chart.keys], parse_math=False)
-        ax.set(ylim=(rows - 0.5, -0.5), xlabel=chart.note)
+        if not chart.is_plane:
+            ax.set_yticks(range(len(chart.keys)), list(map(_label, chart.keys)), parse_math=False)
+            ax.set_ylim(rows - 0.5, -0.5)
+        ax.set_xlabel(chart.note, parse_math=False)
         for name in ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False).get_texts():
             name.set_parse_math(False)
         return cast("Figure", ax.figure)

@@ -30,6 +30,8 @@ class Facts:
     warnings: list[str]
     refit_rows: int | None = None  # the rows that fitted the refit's terms
     absorbed: dict[str, int] = field(default_factory=dict)  # each column's number of levels
+    arms: dict[str, list[Any]] = field(default_factory=dict)  # levels, the reference first
+    along: str | None = None
     first_stage_f: list[float] = field(default_factory=list)
 
     @property

@@ -1,13 +1,15 @@
 """What an analysis found. Summaries, charts, reports and records are all made from it."""
 
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from nos_dask import registry
-from nos_dask.errors import OptionError, listed
+from nos_dask.errors import IdentificationError, OptionError, listed
 from nos_dask.models import model_named
+from nos_dask.results import averages
 from nos_dask.results.about import describe
 from nos_dask.results.effects import Effects
 from nos_dask.results.facts import Facts
@@ -113,6 +115,60 @@ class Findings(Effects):
         spread = inference.spread_between_cells(found.theta, found.covariance, len(self._index))
         return Test.wald(*spread, inference.fewest(found.dof))
 
+    @property
+    def meaning(self) -> str:
+        """What the effects are, in words."""
+        return f"Each effect is {model_named(self.model).meaning}."
+
+    @property
+    def joint_tests(self) -> dict[str, Test]:
+        """For each treatment with several levels: does any differ from the reference?"""
+        names = self.facts.treatments
+        return {
+            column: self.test([{n: 1} for n in names if n.startswith(f"{column}[")])
+            for column, levels in self.facts.arms.items()
+            if len(levels) > 2
+        }
+
+    @property
+    def overlap(self) -> pd.DataFrame:
+        """Each arm's rows, what they are worth once weighted, and their chances of that arm."""
+        if self.evidence.overlap is None:
+            raise OptionError(f"overlap is for estimand {listed(registry.ESTIMANDS)}")
+        return averages.overlap_table(self.evidence.overlap, averages.arms_of(self.facts))
+
+    @property
+    def lift(self) -> Effects:
+        """Each effect over the mean outcome under the reference, from every row."""
+        if "lift" not in self.evidence.sides:
+            raise OptionError("lift is for estimand 'ate' or 'att', with every outcome measured")
+        if (found := averages.lift_of(self.evidence.sides["lift"])) is None:
+            raise IdentificationError(
+                "the mean outcome under the reference is too near zero to give a lift"
+            )
+        return Effects(self._index, found, self.about)
+
+    @cached_property
+    def curve(self) -> pd.DataFrame:
+        """The effect along a control, from every row, with a 95% band that covers it jointly."""
+        return self.band(0.95)
+
+    def band(self, level: float) -> pd.DataFrame:
+        """The curve, with a joint band at this level."""
+        if self.facts.along is None:
+            raise OptionError("a curve needs `along`, the control along which the effect varies")
+        return averages.curve_table(self.evidence, self.facts, level)
+
+    @property
+    def extras(self) -> dict[str, pd.DataFrame]:
+        """Those of the lift, the overlap and the curve that this result has."""
+        found, sides = {}, self.evidence.sides
+        if "lift" in sides and averages.lift_of(sides["lift"]):
+            found["lift"] = self.lift.summary
+        if self.evidence.overlap:
+            found["overlap"] = self.overlap
+        return found | ({"curve": self.curve} if self.facts.along else {})
+
     def odds_ratios(self, level: float = 0.95) -> pd.DataFrame:
         return self._from_model("odds_ratios", level)
 
@@ -148,7 +204,11 @@ class Findings(Effects):
         """Inference that only some models have."""
         if own := getattr(model_named(self.model), extra, None):
             return own(self, *arguments)
-        having = listed(name for name in registry.MODELS if hasattr(model_named(name), extra))
+        having = listed(
+            name
+            for name in registry.MODELS | registry.ESTIMANDS
+            if hasattr(model_named(name), extra)
+        )
         raise OptionError(f"{extra} is for model {having}, not {self.model!r}")
 
     def to_dict(self) -> dict[str, Any]:
@@ -165,6 +225,8 @@ class Findings(Effects):
         for name, effects in {"scan": self.scan, "subsample": self.subsample}.items():
             if effects:
                 found[name] = columns(effects)
+        for name, extra_table in self.extras.items():
+            found[name] = extra_table.reset_index().to_dict("records")
         if self.groups:
             table = self.groups.summary.rename_axis(["group", "treatment"]).reset_index()
             found["group_effects"] = table.to_dict("records")

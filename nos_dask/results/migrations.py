@@ -22,11 +22,13 @@ def _to_format_2(content: Content) -> None:
         measured | {"reduced": evidence["reduced"]} if evidence["reduced"] else None
     )
     evidence |= {"left_out": evidence["pilot"], "beside": False, "remainder": 0.0}
-    facts |= {"refit_rows": None, "absorbed": {}}
+    evidence |= {"overlap": None, "sides": {}, "spline": None}
+    facts |= {"refit_rows": None, "absorbed": {}, "arms": {}, "along": None}
     content["estimates"]["subsample"] = None
     for cells in (*evidence["passes"], evidence["left_out"], evidence["reduced"] or []):
         for cell in cells:
             cell |= {"second_clusters": None, "intersections": None, "inflation": 1.0}
+            cell["doubt"] = None
             if cell["clusters"]:
                 cell["clusters"]["jackknife"] = False
     for name, estimate in content["estimates"].items():

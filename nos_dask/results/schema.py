@@ -15,9 +15,11 @@ from nos_dask.results.facts import Facts
 from nos_dask.stats.allowance import Allowance
 from nos_dask.stats.clusters import ClusterSums
 from nos_dask.stats.covariance import Covariance
+from nos_dask.stats.curve import Spline
 from nos_dask.stats.draws import Sample
 from nos_dask.stats.estimate import Estimate, Estimates, Evidence
 from nos_dask.stats.moments import Moments
+from nos_dask.stats.overlap import Overlap
 
 FORMAT = 2
 
@@ -34,6 +36,13 @@ AS_IS = Codec(lambda value: value, lambda value: value)
 
 def many(item: Codec) -> Codec:
     return Codec(lambda own: list(map(item.store, own)), lambda own: list(map(item.restore, own)))
+
+
+def by_name(item: Codec) -> Codec:
+    return Codec(
+        lambda own: {name: item.store(value) for name, value in own.items()},
+        lambda own: {name: item.restore(value) for name, value in own.items()},
+    )
 
 
 def entry(
@@ -88,18 +97,19 @@ ESTIMATES = entry(
 CLUSTERS = entry(ClusterSums, "keys sums pooled jackknife")
 MOMENTS = entry(
     Moments,
-    "centre k w_is_slope rows sums gram curvature inflation",
+    "centre k w_is_slope rows sums gram curvature inflation doubt",
     clusters=CLUSTERS,
     second_clusters=CLUSTERS,
     intersections=CLUSTERS,
 )
 CELLS = many(MOMENTS)
 ALLOWANCE = entry(Allowance, "gap training_rows reduction multiple", reduced=CELLS)
+SIDE = entry(Evidence, "remainder", passes=many(CELLS), left_out=CELLS, allowance=ALLOWANCE)
 FACTS = entry(
     Facts,
     "model method outcome treatments controls seed rows n dropped training_rows r by groups "
     "clustered_by clusters second_clusters clusters_pooled clusters_qualifier coded_as_one "
-    "nuisances refit_rows absorbed first_stage_f remarks warnings",
+    "nuisances refit_rows absorbed arms along first_stage_f remarks warnings",
 )
 
 
@@ -116,4 +126,7 @@ def evidence_of(model_name: str) -> Codec:
         left_out=CELLS,
         allowance=ALLOWANCE,
         sample=sample,
+        overlap=entry(Overlap, "floors histogram sums"),
+        sides=by_name(SIDE),
+        spline=entry(Spline, "knots degree grid"),
     )

@@ -1,11 +1,19 @@
 """What a summary says. The terminal, Markdown and HTML all show these same sections."""
 
+import numpy as np
 import pandas as pd
 
 from nos_dask.models import model_named
 from nos_dask.models.base import Section
 from nos_dask.results.findings import Findings
 from nos_dask.results.tables import escape_markdown, export, plain_text, show
+
+_TITLES = {
+    "lift": "Lift: each effect over the mean under the reference",
+    "overlap": "Overlap: each arm's rows, and their chances of that arm",
+    "curve": "The effect along {}, with a joint 95% band",
+}
+_CURVE_STEP = 5  # a summary shows only some of a curve's points
 
 
 def headline(result: Findings) -> tuple[str, str]:
@@ -36,13 +44,33 @@ def _equality(result: Findings) -> list[str]:
     return [result.test_equal_groups().described("Equal effects")]
 
 
+def _on_levels(result: Findings) -> list[str]:
+    facts, tests, lines = result.facts, result.joint_tests, []
+    for column, levels in facts.arms.items():
+        if any(name.startswith(f"{column}[") for name in facts.treatments):
+            lines.append(f"In {column}, the reference is {levels[0]!r}.")
+        if column in tests:
+            lines.append(tests[column].described(f"No level of {column} has an effect"))
+    if tests and facts.controls and not result.evidence.overlap:
+        lines.append(
+            "Where effects differ between rows, a level's coefficient takes in some of the other "
+            "levels' effects. Estimand ate keeps them apart."
+        )
+    return lines
+
+
 def sections(result: Findings) -> list[Section]:
     facts = result.facts
     coding = [f"In {name}, {level!r} counts as 1." for name, level in facts.coded_as_one.items()]
-    found = [Section("Effects, with 95% intervals", result.summary, coding + facts.remarks)]
+    lines = [result.meaning, *coding, *_on_levels(result), *facts.remarks]
+    found = [Section("Effects, with 95% intervals", result.summary, lines)]
     if facts.warnings:
         found.append(Section("Warnings", None, facts.warnings))
     found += model_named(facts.model).sections(result)
+    for name, table in result.extras.items():
+        every = _CURVE_STEP if name == "curve" and len(table) > 20 * len(result.coef) else 1
+        points = np.arange(len(table)) % (len(table) // len(result.coef) if every > 1 else 1)
+        found.append(Section(_TITLES[name].format(facts.along), table[points % every == 0]))
     if result.groups:
         found.append(Section(f"Effects by {facts.by}", result.groups.summary, _equality(result)))
     if result.subsample:

@@ -42,7 +42,7 @@ def show(value: Any, digits: int = 4) -> str:
 
 
 def _cell(value: Any, column: Any) -> str:
-    if column == "p" and isinstance(value, float) and value <= SMALLEST_P:
+    if column in ("p", "p adjusted") and isinstance(value, float) and value <= SMALLEST_P:
         return f"<{SMALLEST_P:g}"
     return show(value, 6 if column in _ESTIMATES else 4)
 

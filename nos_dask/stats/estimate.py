@@ -1,7 +1,7 @@
 """From what the pass gathered to estimates and the three parts of their covariance."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -13,8 +13,10 @@ from nos_dask.stats import jackknife, twoway
 from nos_dask.stats.allowance import Allowance, in_standard_errors
 from nos_dask.stats.clusters import ClusterSums, joint_covariance
 from nos_dask.stats.covariance import Covariance
+from nos_dask.stats.curve import Spline
 from nos_dask.stats.draws import Sample
 from nos_dask.stats.moments import Moments, add_cells, cells_of, independent_covariance
+from nos_dask.stats.overlap import Overlap
 from nos_dask.stats.solver import Solution, solve, solve_rows
 
 
@@ -28,6 +30,9 @@ class Evidence:
     sample: Sample | None = None
     beside: bool = False  # whether every row gives the estimate, and a sample only stands beside it
     remainder: float = 0.0  # the bias that a refit leaves; `allowance` serves the pilot's own fits
+    overlap: Overlap | None = None
+    sides: dict[str, "Evidence"] = field(default_factory=dict)  # of further scores, by name
+    spline: Spline | None = None  # whose coefficients the curves' scores estimate
 
     @property
     def leading_sample(self) -> Sample | None:
@@ -145,6 +150,9 @@ def from_every_row(evidence: Evidence, cells: slice) -> Estimate:
         allowance = independent_covariance(repeats[0], [s.influence for s in solved[0]]).scaled(
             sizes
         )
+    if scored[0].doubt is not None:
+        breads = (own.bread * cell.doubt for own, cell in zip(solved[0], repeats[0]))
+        allowance += Covariance.of([own @ own.T for own in breads])
     return Estimate(theta, zero, data, allowance, *_cluster_freedom(repeats[0], solved[0]))
 
 

@@ -68,11 +68,8 @@ class ImportanceRule:
         if self.projection is None or self.centres is None:
             return np.ones(len(residuals))
         group = residuals.group
-        error, _ = residuals.error_and_slope(
-            self.centres[0] if group is None else self.centres[1 + group].T
-        )
-        projected = self.projection @ residuals.w
-        importance = np.abs(error) * np.sqrt(np.einsum("ij,ij->j", projected, projected))
+        theta = self.centres[0] if group is None else self.centres[1 + group].T
+        importance = residuals.score_lengths(theta, self.projection)
         if residuals.weight is not None:
             importance *= residuals.weight
         if self.group_factor is not None:

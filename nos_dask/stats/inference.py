@@ -9,6 +9,7 @@ from nos_dask.errors import OptionError
 from nos_dask.stats.covariance import Covariance
 
 _SIMULATIONS = 100_000
+CORRECTIONS = ("holm", "bonferroni", "bh")
 
 
 class Test(NamedTuple):
@@ -72,14 +73,20 @@ def joint_critical_value(level: float, covariance: np.ndarray, dof: float | None
 def adjusted_p_values(
     z: np.ndarray, covariance: Covariance, dof: np.ndarray | None, method: str
 ) -> np.ndarray:
-    raw, count = p_values(z, dof), len(z)
+    raw = p_values(z, dof)
+    if method != "max-t":
+        return corrected(raw, method)
+    draws = largest_z_draws(covariance.dense(), fewest(dof))
+    simulated = 1 - np.searchsorted(draws, np.abs(z)) / len(draws)
+    # The exact value lies within these bounds, which also cover the far tail.
+    return np.clip(np.where(simulated > 0, simulated, 1), raw, np.minimum(raw * len(z), 1))
+
+
+def corrected(raw: np.ndarray, method: str) -> np.ndarray:
+    """By one of the corrections that need no covariance."""
+    count = len(raw)
     order, adjusted = np.argsort(raw), np.empty(count)
-    if method == "max-t":
-        draws = largest_z_draws(covariance.dense(), fewest(dof))
-        simulated = 1 - np.searchsorted(draws, np.abs(z)) / len(draws)
-        # The exact value lies within these bounds, which also cover the far tail.
-        adjusted = np.clip(np.where(simulated > 0, simulated, 1), raw, raw * count)
-    elif method == "bonferroni":
+    if method == "bonferroni":
         adjusted = raw * count
     elif method == "holm":
         adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(count, 0, -1))

@@ -1,5 +1,7 @@
 """Diagnostics for instruments: strength, over-identification and Anderson-Rubin sets."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.optimize import brentq
 
@@ -13,20 +15,23 @@ from nos_dask.stats.solver import bread, solve
 WEAK_F = 23.1
 
 
-def first_stage_f(evidence: Evidence) -> np.ndarray:
+def first_stage_f(
+    evidence: Evidence, strength: Callable[[list[Moments]], np.ndarray] | None = None
+) -> np.ndarray:
     """Each cell's effective F for each treatment, on the rows that its estimate rests on."""
     cells, sample = evidence.every_row(), evidence.leading_sample
+    strength = strength or effective_f
     if sample is None:
-        return np.array([_effective_f([cell]) for cell in cells])
+        return np.array([strength([cell]) for cell in cells])
     drawn = sample.residuals.unclustered()
     draws = [
         Moments.of(drawn.take(rows), cell.centre, sample.a[rows], sample.b_sampling[rows])
         for rows, cell in zip(cells_of(drawn.group, len(cells) - 1), cells)
     ]
-    return np.array([_effective_f(list(parts)) for parts in zip(draws, cells)])
+    return np.array([strength(list(parts)) for parts in zip(draws, cells)])
 
 
-def _effective_f(parts: list[Moments]) -> np.ndarray:
+def effective_f(parts: list[Moments]) -> np.ndarray:
     """Montiel Olea and Pflueger's F from the first of `parts`, with the noise of them all.
 
     With several treatments, it is that of what the others leave of each, as in Sanderson and
@@ -59,6 +64,8 @@ def _score(evidence: Evidence, moments: Moments, theta: np.ndarray) -> tuple[np.
     covariance = moments.meat(weights)
     if evidence.allowance:
         covariance = covariance + evidence.allowance.score_covariance(evidence.passes[0][0], theta)
+    if moments.doubt is not None:
+        covariance = covariance + np.diag(moments.doubt**2)
     size = in_standard_errors(evidence.remainder, moments)
     return total, covariance + size**2 * moments.meat(weights, clustered=False)
 

@@ -3,11 +3,11 @@
 Each row gives a vector c = (e, slope, w) at a fixed centre. The sums of its pairwise products
 give the score and its Jacobian at any theta, and the products' Gram matrix gives the meat. So one
 pass suffices. This is exact where e is linear, and of second order around the centre where it
-is curved.
+is curved. Where each coefficient has its own e, the same places hold its own terms.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -50,6 +50,7 @@ class Moments:
     second_clusters: ClusterSums | None = None
     intersections: ClusterSums | None = None
     inflation: float = 1.0  # of the meat, for the degrees of freedom that the nuisances took
+    doubt: np.ndarray | None = None  # the sum of the rows' own
 
     @classmethod
     def of(
@@ -68,14 +69,20 @@ class Moments:
         error, slope = residuals.error_and_slope(centre)
         w, p, k = residuals.w, len(slope), len(residuals.w)
         w_is_slope = w is slope
-        c = np.vstack([error, slope] if w_is_slope else [error, slope, w])
         index = product_index(p, k, w_is_slope)
-        upper = np.triu(index + 1) > 0
         size = int(index.max()) + 1
 
         sums = np.zeros(size)
         sums[0] = len(residuals) if a is None else a.sum()
-        sums[index[upper]] = ((c if a is None else c * a) @ c.T)[upper]
+        if residuals.is_separate:
+            errors = np.atleast_2d(error)
+            c = np.vstack([np.mean(errors**2, axis=0), errors, slope, residuals.partners**2])
+            sums[_separate_places(index, k)] = _total(c, a)
+        else:
+            c = np.vstack([error, slope] if w_is_slope else [error, slope, w])
+            upper = np.triu(index + 1) > 0
+            sums[index[upper]] = ((c if a is None else c * a) @ c.T)[upper]
+        products_of = partial(_placed if residuals.is_separate else _products, index=index, k=k)
         curvature = residuals.curvature(slope, a)
 
         gram, clusterings = np.zeros((size, size)), residuals.clusterings if meat else []
@@ -83,16 +90,19 @@ class Moments:
         step = max(_PRODUCTS_AT_ONCE // size, 1024) * (1 if residuals.cluster is None else 8)
         for start in range(0, max(len(residuals), 1) if meat else 0, step):
             rows = slice(start, start + step)
-            products = _products(c[:, rows], index, k)
+            products = products_of(c[:, rows])
             if clusterings:
                 values = products if a is None else products * a[rows]
-                found = (ClusterSums.of(keys[rows], values) for keys in clusterings)
-                clusters = list(map(add_optional, clusters, found))
+                own = (ClusterSums.of(keys[rows], values) for keys in clusterings)
+                clusters = list(map(add_optional, clusters, own))
             if b is not None:
                 products *= np.sqrt(b[rows])
             gram += products @ products.T
         kept = gram if meat else None
-        return cls(centre, k, w_is_slope, len(residuals), sums, kept, curvature, *clusters)
+        found = cls(centre, k, w_is_slope, len(residuals), sums, kept, curvature, *clusters)
+        return (
+            found if residuals.doubt is None else replace(found, doubt=_total(residuals.doubt, a))
+        )
 
     def __add__(self, other: Self) -> Self:
         names = (
@@ -103,6 +113,7 @@ class Moments:
             "clusters",
             "second_clusters",
             "intersections",
+            "doubt",
         )
         return replace(
             self, **{n: add_optional(getattr(self, n), getattr(other, n)) for n in names}
@@ -171,6 +182,22 @@ def _products(c: np.ndarray, index: np.ndarray, k: int) -> np.ndarray:
     products[0], products[1] = 1, c[0] ** 2
     for j in range(len(c) - k, len(c)):
         np.multiply(c[: j + 1], c[j], out=products[index[0, j] : index[j, j] + 1])
+    return products
+
+
+def _total(values: np.ndarray, a: np.ndarray | None) -> np.ndarray:
+    return values.sum(axis=1) if a is None else values @ a
+
+
+def _separate_places(index: np.ndarray, k: int) -> np.ndarray:
+    """Of e e, then of each e w, slope w and w w. Products across coefficients stay zero."""
+    by_w = index[:, -k:]
+    return np.hstack([index[0, 0], by_w[0], by_w[1 : 1 + k].diagonal(), by_w[-k:].diagonal()])
+
+
+def _placed(c: np.ndarray, index: np.ndarray, k: int) -> np.ndarray:
+    products = np.zeros((index.max() + 1, c.shape[1]))
+    products[0], products[_separate_places(index, k)] = 1, c
     return products
 
 

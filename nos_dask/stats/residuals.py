@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ class Residuals:
     A model whose e is curved overrides `error_and_slope` and `curvature`.
     """
 
+    is_separate: ClassVar[bool] = False  # whether each coefficient has an e of its own
+
     outcome: np.ndarray
     v: np.ndarray
     instruments: np.ndarray | None = None
@@ -23,13 +25,20 @@ class Residuals:
     group: np.ndarray | None = None
     cluster: np.ndarray | None = None
     second_cluster: np.ndarray | None = None
+    along: np.ndarray | None = None  # the control along which the effect may vary
+    doubt: np.ndarray | None = None  # how far each e w may be off, for want of overlap
 
     def __len__(self) -> int:
-        return len(self.outcome)
+        return self.outcome.shape[-1]
 
     @property
     def w(self) -> np.ndarray:
         return self.v if self.instruments is None else self.instruments
+
+    @property
+    def partners(self) -> np.ndarray:
+        """What multiplies the outcome's noise in the score."""
+        return self.w
 
     @property
     def row_weight(self) -> np.ndarray:
@@ -80,6 +89,16 @@ class Residuals:
     def curvature(self, slope: np.ndarray, a: np.ndarray | None) -> np.ndarray | None:
         """The sum of a w times e's second derivative; None where e is linear."""
         return None
+
+    def score_lengths(self, theta: np.ndarray, projection: np.ndarray) -> np.ndarray:
+        """The norm of each row's projected score."""
+        projected = projection @ self.w
+        lengths = np.sqrt(np.einsum("ij,ij->j", projected, projected))
+        return np.abs(self.error_and_slope(theta)[0]) * lengths
+
+    def one_by_one(self) -> list["Residuals"]:
+        """A score for each e."""
+        return [self]
 
     def terms(self, theta: np.ndarray) -> np.ndarray:
         """Each row's weighted score."""

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from nos_dask.learners.absorbing import LevelIndex
 from nos_dask.learners.crossfit import CrossFit, Given
+from nos_dask.learners.refit.arm_formulas import ArmFormulas
 from nos_dask.learners.refit.formula import Formula
+from nos_dask.learners.refit.terms import Program
+
+Formulas = TypeVar("Formulas", bound=Formula | ArmFormulas)
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class Stacked:
 
 
 @dataclass(frozen=True)
-class Refitted:
-    formula: Formula  # every target's prediction for fold 0, then for fold 1, and so on
+class Refitted(Generic[Formulas]):
+    formula: Formulas  # every nuisance's prediction for fold 0, then for fold 1, and so on
     folds: int
     repeat: int
     stacked: list[Stacked]
@@ -53,23 +57,39 @@ class Refitted:
     controls: int
 
     @property
+    def _programs(self) -> list[Program]:
+        """For each target."""
+        if isinstance(self.formula, ArmFormulas):
+            return self.formula.programs
+        return [self.formula.program] * (len(self.formula.offset) // self.folds)
+
+    @property
     def used(self) -> np.ndarray:
-        used = np.concatenate([self.formula.program.used, *(own.fit.used for own in self.stacked)])
+        used = np.concatenate(
+            [own.used for own in self._programs] + [f.used for f in self._learned]
+        )
         return np.unique(used[used < self.controls])
 
     @property
     def chosen(self) -> list[str]:
         """What predicts each target, in words."""
-        terms = self.formula.program.terms - 1
-        own = [f"{terms:,} term{'s' * (terms > 1)}"] * bool(terms) + ["levels"] * bool(self.indexes)
-        learned = [stack.fit.chosen for stack in self.stacked]
-        return [
-            " + ".join(dict.fromkeys([*(n[j] for n in learned if n[j] != "constant"), *own]))
-            or "constant"
-            for j in range(len(self.formula.offset) // self.folds)
-        ]
+        found = []
+        for j, program in enumerate(self._programs):
+            if isinstance(self.formula, ArmFormulas) and self.formula.is_constant(j):
+                found.append("constant")
+                continue
+            terms = program.terms - 1
+            parts = [fit.chosen[j] for fit in self._learned if fit.chosen[j] != "constant"]
+            parts += [f"{terms:,} term{'s' * (terms > 1)}"] * bool(terms)
+            parts += ["levels"] * bool(self.indexes)
+            found.append(" + ".join(dict.fromkeys(parts)) or "constant")
+        return found
 
-    def without_levels(self) -> Self:
+    @property
+    def _learned(self) -> list[CrossFit]:
+        return [own.fit for own in self.stacked]
+
+    def without_levels(self: "Refitted[Formula]") -> "Refitted[Formula]":
         return replace(self, formula=replace(self.formula, effects=[]), indexes=[])
 
     def predict(self, given: Given) -> np.ndarray:

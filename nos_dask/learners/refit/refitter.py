@@ -1,12 +1,13 @@
 """The ways in which a model may have its nuisances refitted on the reserve."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nos_dask.learners.refit import ids
+from nos_dask.learners.refit.arm_formulas import ArmFormulas
 from nos_dask.learners.refit.basis import Judge
 from nos_dask.learners.refit.formula import Formula
 from nos_dask.learners.refit.inputs import Kind
@@ -24,20 +25,27 @@ _OTHER_THIRDS = 0.02
 
 
 class Refit(NamedTuple):
-    formula: Formula  # as in `Refitted`
+    formula: Formula | ArmFormulas  # as in `Refitted`
     folds: int
     terms: int
     between: float  # how many of the terms vary only between clusters
-    edge: Edge
+    edge: Edge | float  # or else the remainder itself, where it was measured
 
 
 @dataclass(frozen=True)
 class Refitter:
     rows: Rows
     kinds: Sequence[Kind]  # of each control; further columns are other learners' predictions
-    thirds: np.ndarray  # each row's fold
+    folds_of: Callable[[int], np.ndarray]  # each row's fold among so many
     table_rows: int
     searches: bool  # else the terms are those predictions and the controls as they are
+    shared: dict[str, Any] = field(default_factory=dict)  # with the fits of other outcomes
+
+    def once(self, name: str, work: Callable[[], Any]) -> Any:
+        """For work that the outcome has no part in."""
+        if name not in self.shared:
+            self.shared[name] = work()
+        return self.shared[name]
 
     def means(self, targets: np.ndarray, p: int) -> Refit:
         """E[target | x] for an outcome, `p` treatments and any instruments, from every row.
@@ -73,29 +81,32 @@ class Refitter:
         weight: np.ndarray,
         ridge: float = 0,
     ) -> Formula:
-        weight = weight * np.where(self.thirds == third % THIRDS, 1, _OTHER_THIRDS)
+        weight = weight * np.where(self.folds_of(THIRDS) == third % THIRDS, 1, _OTHER_THIRDS)
         weight *= 1 if self.rows.weight is None else self.rows.weight
         fit = LeastSquares(search.graph, self.rows, responses, weight, ridge)
         fit.fit(search.fit.terms)
         return fit.formula()
 
     def _search(self, problem: Problem) -> Search:
-        search = Search(problem, self.rows, self.kinds)
+        return self.run(Search(problem, self.rows, self.kinds), problem.responses[1:])
+
+    def run(self, search: Search, assigned: np.ndarray) -> Search:
+        """`assigned` holds the treatments and instruments."""
         searches = self.searches and any(not kind.is_absorbed for kind in self.kinds)
-        stages = search.stages(_FIRST_ROWS) if searches else [len(self.rows)]
+        stages = search.stages(_FIRST_ROWS) if searches else [len(search.rows)]
         for count in stages:
             search.begin(count)
-            self._look_for_ids(search, rough=True)
+            self._look_for_ids(search, assigned, rough=True)
             if searches:
                 search.improve()
         if searches:
-            self._look_for_ids(search, rough=False)
+            self._look_for_ids(search, assigned, rough=False)
         return search
 
-    def _look_for_ids(self, search: Search, rough: bool) -> None:
+    def _look_for_ids(self, search: Search, assigned: np.ndarray, rough: bool) -> None:
         rows, units = search.fit.rows, None
         whole = [j for j, kind in enumerate(self.kinds) if kind is Kind.WHOLE]
-        assigned = search.problem.responses[1:, : len(rows)]
+        assigned = assigned[:, : len(rows)]
         if whole and rows.cluster is not None and is_any_constant(assigned, rows.cluster):
             units = rows.cluster  # absorbing what tells clusters apart would absorb the treatment
         found = [

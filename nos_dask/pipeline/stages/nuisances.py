@@ -1,11 +1,14 @@
 """Fit the nuisances: by the refit, or on the pilot alone, which grows if it proves too weak."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nos_dask.data.encoding import Encoded, Encoder
+from nos_dask.data.roles import Roles
+from nos_dask.data.storage import digest
 from nos_dask.data.types import family
 from nos_dask.errors import ConvergenceError, IdentificationError
 from nos_dask.models.base import Model
@@ -27,12 +30,15 @@ from nos_dask.pipeline.runner import Product, stage
 from nos_dask.pipeline.stages.load import Table
 from nos_dask.pipeline.stages.pilot import KeptRows, Pilot
 from nos_dask.stats.allowance import Forecast
+from nos_dask.stats.curve import Spline
 from nos_dask.stats.moments import cells_of
 from nos_dask.stats.residuals import Residuals
 
 _SPARE_ROWS = 30_000
 _ROWS_A_LEVEL, _FEW_LEVELS = 30, 20
 _ENOUGH_OF_A_RARE_VALUE = 400
+# The fits that several outcomes share, for as long as their pilot lives.
+_SHARED = WeakKeyDictionary[Pilot, dict[str, Any]]()
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class PilotEstimate:
     centres: np.ndarray  # overall, then for each group
     target_means: np.ndarray
     residuals: Residuals | None  # out of fold; not kept where the training rows are the table
+    spline: Spline | None = None
 
     @classmethod
     def of(cls, model: Model, rows: Residuals, data: Encoded, groups: int, keep: bool) -> Self:
@@ -83,22 +90,25 @@ def fit_nuisances(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
     return _from_pilot(engine, pilot, plan)
 
 
+def _roles(pilot: Pilot, learning: Learning) -> Roles:
+    return replace(pilot.census.roles, y=learning.outcome)
+
+
 def _by_refit(engine: Engine, table: Table, pilot: Pilot, plan: Plan) -> Nuisances:
-    learning, model, census = plan.learning, plan.model, pilot.census
+    learning, census, roles = plan.learning, pilot.census, _roles(pilot, plan.learning)
     kept = pilot.kept[learning.request].head(learning.request.size)
-    learners = learning.learners_of(table.roles)
+    learners = learning.learners_of(roles)
     frame = any(own.is_the_users_own for own in learners)
-    encoder = Encoder.fit(
-        kept.table, table.roles, census.labels, screen=True, frame=frame, absorb=True
-    )
+    encoder = Encoder.fit(kept.table, roles, census.labels, screen=True, frame=frame, absorb=True)
     data, last_key = encoder.encode(kept.table, kept.rows), float(kept.keys[learning.rows - 1])
     size = learning.rows
     while size < len(data) and rarest_value(data.head(size)) < _ENOUGH_OF_A_RARE_VALUE:
         size *= GROWTH
     head, learned, notes = data.head(size), [], Notes()
-    checks.refuse_unidentified(model, head, encoder)
-    nothing_to_learn = learning.refit or len(encoder.absorbed) == len(table.roles.x)
-    if not table.roles.x or (nothing_to_learn and all(own.is_default for own in learners)):
+    checks.refuse_unidentified(plan.model, head, encoder)
+    model = plan.model.adapted(data.targets, data.row_weight, census.usable)
+    nothing_to_learn = learning.refit or len(encoder.absorbed) == len(roles.x)
+    if not roles.x or (nothing_to_learn and all(own.is_default for own in learners)):
         partition = refit_partition(head, encoder, learning, last_key)
     else:
         # Beside a level's own effect, the other fold's mean of it would predict a row's noise.
@@ -108,8 +118,11 @@ def _by_refit(engine: Engine, table: Table, pilot: Pilot, plan: Plan) -> Nuisanc
         taught = data.head(learning.rows)
         partition, notes = choose_partition(taught, encoder, learning, last_key)
         learned = cross_fit(engine, model, encoder, taught, partition, learning)
-        notes += checks.fit_warnings(taught, encoder, learned[: learning.repeats])
-    workshop = Workshop(engine, table, plan, census.usable, kept, encoder, data, partition)
+        notes += checks.fit_warnings(model, taught, encoder, learned[: learning.repeats])
+    workshop = Workshop(engine, table, plan, model, census.usable, kept, encoder, data, partition)
+    if not learned:
+        but_for_outcome = digest(replace(learning, outcome="").key)
+        workshop.shared = _SHARED.setdefault(pilot, {}).setdefault(but_for_outcome, {})
     splits, refitting = workshop.refit(learned)
     fits = CrossFits(model, workshop.encoder, partition, learning.rows, splits)
     start = _checked_start(fits, workshop.data.head(size), census, learning)
@@ -122,7 +135,12 @@ def _checked_start(
     left = fits.residuals(fits.out_of_fold, data)
     checks.refuse_no_variation(fits.model, left, data, fits.encoder, learning.refit)
     groups = 0 if census.groups is None else len(census.groups)
-    return PilotEstimate.of(fits.model, left, data, groups, keep=learning.has_pilot)
+    start = PilotEstimate.of(fits.model, left, data, groups, keep=learning.has_pilot)
+    if data.along is None:
+        return start
+    telling = min(census.usable, 2 * rarest_value(data) * census.usable / len(data))
+    spline = Spline.of(data.along, data.targets[1:], telling, str(census.roles.along))
+    return replace(start, spline=spline)
 
 
 def _from_pilot(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
@@ -135,20 +153,21 @@ def _from_pilot(engine: Engine, pilot: Pilot, plan: Plan) -> Nuisances:
             continue
         checks.refuse_unidentified(plan.model, data, encoder)
         partition, notes = choose_partition(data, encoder, learning, last_key)
-        splits = cross_fit(engine, plan.model, encoder, data, partition, learning)
-        fits = CrossFits(plan.model, encoder, partition, rows, splits)
+        model = plan.model.adapted(data.targets, data.row_weight, census.usable)
+        splits = cross_fit(engine, model, encoder, data, partition, learning)
+        fits = CrossFits(model, encoder, partition, rows, splits)
         start = _checked_start(fits, data, census, learning)
         forecast = _forecast(fits, start, kept, min(learning.request.size, census.usable), learning)
         excess = _excess(forecast, learning, census.usable) if forecast else 0.0
         if not forecast or (excess <= 1 and unseen_share(data, encoder.levels) < FEW_UNSEEN):
-            notes += checks.fit_warnings(data, encoder, splits[: learning.repeats])
+            notes += checks.fit_warnings(model, data, encoder, splits[: learning.repeats])
             return Nuisances(census, fits, start, forecast, notes, Refitting())
         rows = learning.grown(rows, excess)
 
 
 def _encode(pilot: Pilot, rows: int, learning: Learning) -> tuple[Encoder, Encoded, float]:
     """The first `rows` of the pilot as numbers, and the last one's key."""
-    head, roles = pilot.kept[learning.request].head(rows), pilot.table.roles
+    head, roles = pilot.kept[learning.request].head(rows), _roles(pilot, learning)
     groups = pilot.census.labels
     own = [learner.is_the_users_own for learner in learning.learners_of(roles)]
     if learning.is_guarded:

@@ -13,14 +13,18 @@ from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.plan import Plan
 from nos_dask.pipeline.runner import Product, stage
 from nos_dask.pipeline.scoring import ScoredRows, Scorer
+from nos_dask.pipeline.sides import Side, sides_of
 from nos_dask.pipeline.stages.probabilities import Probabilities, scored_rows
+from nos_dask.spec import NO_OUTCOME
 from nos_dask.stats.allowance import Allowance, Reduction
 from nos_dask.stats.clusters import COUNTED_CLUSTERS, ClusterCount
 from nos_dask.stats.draws import Candidates, Draw, Sample
 from nos_dask.stats.estimate import Evidence
-from nos_dask.stats.moments import Moments, cells_of, tally
+from nos_dask.stats.moments import Moments, add_optional, cells_of, tally
+from nos_dask.stats.overlap import Overlap
 from nos_dask.stats.quality import FitSums
 from nos_dask.stats.reducer import Abreast, ByCell, Reducer, Sum, Together
+from nos_dask.stats.residuals import Residuals
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,62 @@ class DrawRows(Reducer):
         return candidates.finish(), candidates.total
 
 
-def _moments(repeat: int, centres: np.ndarray, scored: ScoredRows) -> list[Moments]:
-    return tally(scored.residuals[repeat], centres)
+@dataclass(frozen=True)
+class Score:
+    """The effects' own score around their `centres`, or a `side` of it around zero."""
+
+    centres: np.ndarray | None
+    side: Side | None = None
+
+    def _of(self, rows: Residuals) -> tuple[Residuals, np.ndarray]:
+        rows = self.side(rows) if self.side else rows
+        return rows, np.zeros((1, len(rows.v))) if self.centres is None else self.centres
+
+    def _moments(self, repeat: int, scored: ScoredRows) -> list[Moments]:
+        return tally(*self._of(scored.residuals[repeat]))
+
+    def _allowance(self, how: Reduction, scored: ScoredRows) -> Allowance:
+        assert scored.reduced is not None
+        return Allowance.of(self._of(scored.residuals[0])[0], *self._of(scored.reduced), how)
+
+    def reducer(self, scorer: Scorer) -> Together:
+        repeats = range(scorer.fits.partition.repeats)
+        members: dict[str, Reducer] = {
+            "passes": Together({i: ByCell(partial(self._moments, i)) for i in repeats})
+        }
+        if scorer.fits.reduced and scorer.with_reduced:
+            members["allowance"] = Sum(partial(self._allowance, scorer.fits.reduced[1]))
+        return Together(members)
+
+    def evidence(self, own: Probabilities, found: dict[str, Any]) -> Evidence:
+        refitting, allows = own.nuisances.refitting, own.plan.sampling.allowance
+
+        def ruled(cells: list[Moments], inflation: float = 1.0) -> list[Moments]:
+            return [
+                replace(c, inflation=inflation, doubt=c.doubt if allows else None) for c in cells
+            ]
+
+        passes = [ruled(cells, refitting.inflation) for cells in found["passes"].values()]
+        skipped = _skipped(own)
+        left_out = [] if skipped is None else ruled(tally(*self._of(skipped)))
+        remainder = refitting.remainder if allows else 0.0
+        return Evidence(passes, left_out, found.get("allowance"), remainder=remainder)
 
 
-def _allowance(centres: np.ndarray, how: Reduction, scored: ScoredRows) -> Allowance:
-    assert scored.reduced is not None
-    return Allowance.of(scored.residuals[0], scored.reduced, centres, how)
+def _scores(own: Probabilities) -> dict[str, Score]:
+    fits, start = own.nuisances.fits, own.nuisances.start
+    roles = fits.encoder.roles
+    sides = sides_of(fits.model, len(roles.d), start.spline, roles.y != NO_OUTCOME)
+    return {"effects": Score(start.centres)} | {n: Score(None, side) for n, side in sides.items()}
+
+
+def _skipped(own: Probabilities) -> Residuals | None:
+    """The pilot's rows, if the read does not score them."""
+    return own.nuisances.start.residuals if own.scorer.skips_pilot else None
+
+
+def _overlap(model: Model, groups: int, scored: ScoredRows) -> Overlap | None:
+    return model.overlap_of(scored.residuals[0], groups)
 
 
 def _quality(model: Model, means: np.ndarray, theta: np.ndarray, scored: ScoredRows) -> FitSums:
@@ -90,18 +143,18 @@ def _treated(scored: ScoredRows) -> np.ndarray:
 def _reducer(sharing: list[Probabilities]) -> Together:
     """Everything that plans with the same residuals take from the read."""
     fits, start = sharing[0].nuisances.fits, sharing[0].nuisances.start
-    centres, repeats = start.centres, range(fits.partition.repeats)
+    centres, scorer = start.centres, sharing[0].scorer
     ways = range(len(fits.encoder.roles.cluster_ways))
     draws = {own.plan.key: DrawRows(own.plan.key, own.draw) for own in sharing if own.draw}
     members: dict[str, Reducer] = {
         "draws": Together(draws),
-        "passes": Together({i: ByCell(partial(_moments, i, centres)) for i in repeats}),
+        "scores": Together({n: own.reducer(scorer) for n, own in _scores(sharing[0]).items()}),
         "quality": Sum(partial(_quality, fits.model, start.target_means, centres[0])),
         "clusters": Together({i: ByCell(partial(_clusters, i, len(centres) - 1)) for i in ways}),
         "set aside": Sum(_set_aside),
     }
-    if fits.reduced and sharing[0].scorer.with_reduced:
-        members["allowance"] = Sum(partial(_allowance, centres, fits.reduced[1]))
+    if fits.model.takes_arms:
+        members["overlap"] = Sum(partial(_overlap, fits.model, len(centres) - 1))
     if len(fits.encoder.absorbed) > 1 and fits.model.w_is_slope:
         members["treated"] = Sum(_treated)
     return Together(members)
@@ -131,23 +184,17 @@ def draw_sample(engine: Engine, *probabilities: Probabilities) -> Sampled:
 
 
 def _swept(own: Probabilities, found: dict[str, Any]) -> Swept:
-    start, refitting, sampling, left_out = (
-        own.nuisances.start,
-        own.nuisances.refitting,
-        own.plan.sampling,
-        [],
-    )
-    passes = [
-        [replace(cell, inflation=refitting.inflation) for cell in cells]
-        for cells in found["passes"].values()
-    ]
-    if own.scorer.skips_pilot and start.residuals is not None:
-        left_out = tally(start.residuals, start.centres)
-    sample, total = found["draws"].get(own.plan.key, (None, float(passes[0][0].rows)))
-    remainder = refitting.remainder if sampling.allowance else 0.0
-    evidence = Evidence(
-        passes, left_out, found.get("allowance"), sample, sampling.beside, remainder
-    )
+    start, overlap = own.nuisances.start, found.get("overlap")
+    sides = {
+        name: score.evidence(own, found["scores"][name]) for name, score in _scores(own).items()
+    }
+    evidence = sides.pop("effects")
+    if (skipped := _skipped(own)) is not None:
+        more = own.nuisances.fits.model.overlap_of(skipped, len(start.centres) - 1)
+        overlap = add_optional(overlap, more)
+    sample, total = found["draws"].get(own.plan.key, (None, float(evidence.passes[0][0].rows)))
+    evidence = replace(evidence, sample=sample, beside=own.plan.sampling.beside)
+    evidence = replace(evidence, overlap=overlap, sides=sides, spline=start.spline)
     clusters = list(found["clusters"].values())
     return Swept(
         evidence, total, found["quality"], clusters, found["set aside"], found.get("treated")

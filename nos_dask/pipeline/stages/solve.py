@@ -9,6 +9,8 @@ import numpy as np
 from nos_dask.data.encoding import Encoder, plain_values
 from nos_dask.data.roles import Roles
 from nos_dask.errors import IdentificationError, OptionError, listed
+from nos_dask.models.base import Model
+from nos_dask.pipeline import overlap
 from nos_dask.pipeline.engine import Engine
 from nos_dask.pipeline.notes import Notes
 from nos_dask.pipeline.plan import Plan, Sampling
@@ -17,6 +19,7 @@ from nos_dask.pipeline.runner import stage
 from nos_dask.pipeline.stages.sample import Sampled, Swept
 from nos_dask.results.facts import Facts
 from nos_dask.results.result import Result
+from nos_dask.spec import Analysis
 from nos_dask.stats.estimate import Estimates, Evidence, estimate, settled
 
 FEW_CLUSTERS = 40
@@ -34,11 +37,13 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
     fits, encoder, census = nuisances.fits, nuisances.fits.encoder, nuisances.census
     groups = [] if encoder.groups is None else plain_values(encoder.groups)
     _refuse_thin_groups(encoder.roles, swept.evidence, groups)
+    on_overlap = overlap.judge(swept.evidence.overlap, encoder.roles, groups)
     evidence, estimates, on_method = _estimate(settled(swept.evidence), plan.sampling)
+    analysis = analysis.model_copy(update={"d": encoder.roles.d})
     diagnosis = plan.model.diagnose(evidence, analysis, groups)
     counts = [list(map(int, way)) for way in swept.clusters]
-    on_method += _on_subsample(evidence, estimates, plan, diagnosis.warnings)
-    notes = nuisances.notes + on_method + _on_clusters(counts, estimates)
+    on_method += _on_subsample(evidence, estimates, plan.model, analysis, diagnosis.warnings)
+    notes = nuisances.notes + on_overlap + on_method + _on_clusters(counts, estimates)
     notes += Notes(warnings=tuple(diagnosis.warnings)) + _on_controls(swept, encoder)
     notes += _on_categories(swept, encoder)
     sums, drew = evidence.every_row()[0].clusterings, evidence.sample is not None
@@ -49,7 +54,7 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
     facts = Facts(
         model=plan.model.name,
         method="scan" if method.draws and not drew else method.name,
-        outcome=analysis.y,
+        outcome=analysis.outcome,
         treatments=list(analysis.d),
         controls=len(encoder.controls),
         seed=plan.seed,
@@ -69,6 +74,8 @@ def solve(engine: Engine, sample: Sampled, plan: Plan) -> Result:
         nuisances=[dict(zip(("column", "learner", "metric", "value"), own)) for own in quality],
         refit_rows=nuisances.refitting.rows,
         absorbed=nuisances.refitting.absorbed,
+        arms=encoder.roles.arms,
+        along=analysis.along,
         remarks=list(notes.remarks),
         warnings=list(notes.warnings),
         **diagnosis.facts,
@@ -98,7 +105,9 @@ def _estimate(evidence: Evidence, sampling: Sampling) -> tuple[Evidence, Estimat
     return evidence, estimates, notes
 
 
-def _on_subsample(evidence: Evidence, estimates: Estimates, plan: Plan, warned: list[str]) -> Notes:
+def _on_subsample(
+    evidence: Evidence, estimates: Estimates, model: Model, analysis: Analysis, warned: list[str]
+) -> Notes:
     """What concerns only a subsample beside the estimate is no reason for a warning."""
     if not evidence.beside or evidence.sample is None:
         return Notes()
@@ -108,7 +117,7 @@ def _on_subsample(evidence: Evidence, estimates: Estimates, plan: Plan, warned: 
     alone = Evidence(
         [evidence.every_row()[:1]], [], None, replace(evidence.sample, residuals=residuals)
     )
-    own = plan.model.diagnose(alone, plan.analysis, []).warnings
+    own = model.diagnose(alone, analysis, []).warnings
     return Notes(tuple(f"For the subsample alone: {line}" for line in own if line not in warned))
 
 
