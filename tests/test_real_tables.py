@@ -271,6 +271,6 @@ def test_every_file_of_the_parquet_test_suite_is_read_as_arrow_reads_it():
         )
         roles = Dataset.find(made).open(spec).roles
         encoder = Encoder.fit(made, roles, None, screen=True, frame=False)
-        encoded, _ = encoder.encode(made, np.arange(len(made)))
+        encoded = encoder.encode(made, np.arange(len(made)))
         assert encoded.features.shape == (len(flat), len(reference))
         assert not np.isinf(encoded.features).any()
