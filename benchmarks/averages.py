@@ -22,7 +22,6 @@ from scipy.stats import norm
 import nos_dask as nos
 
 LOG = Path("averages.jsonl")
-FIRST_SEED = 1_000  # those below served the tests, and the peer's tuning
 SMALL = 50_000
 LIGHTGBM = {"n_jobs": 1, "verbose": -1}
 
@@ -36,15 +35,17 @@ def ours(name, frame, seed):
     options = {"y": "y", "d": "d", "x": "x*", "estimand": "ate", "seed": seed, "threads": 1}
     # A curve costs time, so on a large table every other run goes without, and is timed.
     along = "x0" if name != "rough" and (len(frame) <= SMALL or seed % 2) else None
-    result, seconds = timed(lambda: nos.fit(frame, **options, along=along))
-    drawn = result.subsample or nos.fit(frame, **options, method="optimal")
+    result, seconds = timed(lambda: nos.fit(frame, **options, method="optimal", along=along))
+    if seed % 100 == 0:  # one run serves both methods, since they share their nuisances
+        default = nos.fit(frame, **options)
+        np.testing.assert_allclose(default.summary, result.scan.summary, rtol=1e-6)
     more = {} if along else {"seconds": seconds}
     if along:
         own = result.curve.loc["d[1]"] if name == "arms" else result.curve
         expected = curve(own.index.to_numpy())
         more["band"] = bool(np.all((own["lower"] <= expected) & (expected <= own["upper"])))
-    yield "auto", result.coef, result.se, more
-    yield "optimal", drawn.coef, drawn.se, {}
+    yield "auto", result.scan.coef, result.scan.se, more
+    yield "optimal", result.coef, result.se, {}
 
 
 @cache
@@ -106,8 +107,9 @@ def study(side, n, runs, names):
     }
     run = {"ours": ours, "doubleml": doubleml}[side]
     if side == "ours":  # so that no run is timed with the imports
-        list(run("rough", design("rough", 2_000, 0).frame, 0))
-    for seed in range(FIRST_SEED, FIRST_SEED + runs):
+        list(run("rough", design("rough", 2_000, 0).frame, 1))
+    first = 2_000 if n <= SMALL else 1_000  # lower seeds were seen before the rules were fixed
+    for seed in range(first, first + runs):
         for name in (name for name in names if (name, seed) not in done):
             known, key = design(name, n, seed), {"side": side, "design": name, "n": n, "seed": seed}
             try:

@@ -8,7 +8,7 @@ import numpy as np
 from nos_dask.errors import IdentificationError
 from nos_dask.stats.residuals import Residuals
 
-_FEWEST_TERMS, _MOST_TERMS = 4, 14
+_FEWEST_TERMS, _MOST_TERMS = 6, 14
 _FITTED, _SHOWN = 0.005, 0.025  # the share of the rows that lies beyond each end
 _POINTS = 41
 _ROWS_BEYOND = 10
@@ -24,7 +24,7 @@ class Spline:
     def of(cls, values: np.ndarray, assigned: np.ndarray, rows: float, name: str) -> Self:
         """From a sample of the control, and of the treatments and instruments.
 
-        More `rows` get more terms, since the bias must fall with the noise.
+        There are more terms than would predict best, since the band allows for no bias.
         """
         present = ~np.isnan(values)
         values, seen = values[present], _seen_in_every_arm(values[present], assigned[:, present])
@@ -33,7 +33,7 @@ class Spline:
             distinct = np.unique(values[(low <= values) & (values <= high)])
         if not len(values) or len(distinct) < 2:
             raise IdentificationError(f"along: {name!r} hardly varies")
-        terms = int(np.clip(round(1.3 * rows**0.2), _FEWEST_TERMS, _MOST_TERMS))
+        terms = int(np.clip(round(2 * rows**0.2), _FEWEST_TERMS, _MOST_TERMS))
         if len(distinct) <= terms + 2:  # each value gets an effect of its own
             return cls(np.concatenate([[low], distinct, [high]]), 1, distinct)
         # Knots at quantiles would be far apart in the tails, and even ones would lack rows there.

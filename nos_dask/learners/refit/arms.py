@@ -30,6 +30,7 @@ from nos_dask.stats.residuals import Residuals
 _FOLDS, _FOLDS_IF_RARE, _RARE = 5, 10, 1_000  # rows of the smallest arm
 _NEWTON_STEPS = 2
 _SUREST = 20  # in log odds
+_T_OVER_Z = 2.5  # at 95%, the squared ratio of their quantiles is about 1 + this / dof
 _SEEN = 0.01  # of an arm's rows
 # Of the out-of-fold slope. Folds train on each other, so under chance it spreads by about root 2.
 _CLEAR_Z = 4.0
@@ -198,7 +199,12 @@ class ArmFitter:
         error = (self.folds - 1) * np.var(totals, axis=0)
         if confounded:
             error += self._unseen_effects(confounded) ** 2
-        return float(np.sqrt(np.max(error / (rows.terms(theta) ** 2 @ weight + 1e-300))))
+        squares = rows.terms(theta) ** 2
+        variance = squares @ weight + 1e-300
+        # Where few rows make the variance, this widens the interval as Student's t would.
+        dof = 2 * self.refitter.table_rows / ((squares / variance[:, None]) ** 2 @ weight + 1e-300)
+        for_t = _T_OVER_Z / dof / self.refitter.table_rows * (self.folds > 1)
+        return float(np.sqrt(np.max(error / variance + for_t)))
 
     def _unseen_effects(self, formula: Formula) -> float:
         """Nothing adjusts for a level that the other folds lack, so its effect may be all bias."""
