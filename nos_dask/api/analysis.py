@@ -43,6 +43,10 @@ class Request:
         for analysis in self.analyses:
             PilotRequest.of(analysis, table.layout.rows, len(table.columns), 0)
 
+    def refuse_several_outcomes(self) -> None:
+        if len(self.analyses[0].outcomes) > 1:
+            raise OptionError("a comparison takes one outcome")
+
     def run(self) -> list[Result]:
         with Engine(self.execution) as engine:
             return analyse(Runner(engine), self.source, self.analyses)
@@ -68,8 +72,6 @@ def prepare(
         analyses = [parse(Analysis, options | variation) for variation in variations]
         for analysis in analyses:
             check_options(analysis)
-            if len(analysis.outcomes) > 1 and any(own and "y" not in own for own in variations):
-                raise OptionError("a comparison takes one outcome")
     except OptionError:
         if not name:  # a missing file matters more than a missing role
             Source(data, storage, kind).find()
@@ -126,4 +128,5 @@ def compare(
 ) -> Comparison:
     """Run one analysis across learners, criteria and seeds, in the same two reads."""
     request = prepare(data, options, variations_of(learners, criteria, seeds))
+    request.refuse_several_outcomes()
     return Comparison.of(request.analyses, request.run())

@@ -35,7 +35,10 @@ class Job:
             varied = take(Variations, options)
             variations = variations_of(varied.learners, varied.criteria, varied.seeds)
         outputs = outputs.model_copy(update={"out": new_folder_name(outputs.out)})
-        return cls(prepare(data, options, variations, secrets), outputs, compares)
+        request = prepare(data, options, variations, secrets)
+        if compares:
+            request.refuse_several_outcomes()
+        return cls(request, outputs, compares)
 
     def run(self, run: Run) -> dict[str, Any]:
         results = analyse(run, self.request.source, self.request.analyses)

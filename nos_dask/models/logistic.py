@@ -71,7 +71,7 @@ class Logistic(Model):
         return Learned([non_events.regression(log_odds[y == 0]), *means])
 
     def refit(self, refitter: "Refitter", targets: np.ndarray, p: int) -> "Refit":
-        return refitter.log_odds(targets, among=targets[0] == 0)
+        return refitter.log_odds(targets)
 
     def residuals(self, targets: np.ndarray, fitted: np.ndarray, p: int) -> Residuals:
         return LogisticResiduals(targets[0], targets[1:] - fitted[1:], log_odds=fitted[0])

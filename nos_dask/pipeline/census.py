@@ -49,10 +49,8 @@ class TakeCensus(Reducer):
 
     def combine(self, left: Census, right: Census) -> Census:
         groups = _by_group(pa.concat_tables([left.groups, right.groups])) if self.roles.by else None
-        levels, dropped = (
-            arms.merged(self.roles, left.levels, right.levels),
-            left.dropped + right.dropped,
-        )
+        levels = arms.merged(self.roles, left.levels, right.levels)
+        dropped = left.dropped + right.dropped
         return Census(left.usable + right.usable, dropped, groups, levels, self.roles)
 
     def finalize(self, census: Census) -> Census:

@@ -1,6 +1,5 @@
 """What a summary says. The terminal, Markdown and HTML all show these same sections."""
 
-import numpy as np
 import pandas as pd
 
 from nos_dask.models import model_named
@@ -13,7 +12,7 @@ _TITLES = {
     "overlap": "Overlap: each arm's rows, and their chances of that arm",
     "curve": "The effect along {}, with a joint 95% band",
 }
-_CURVE_STEP = 5  # a summary shows only some of a curve's points
+_FEWEST_POINTS = 8  # a summary shows only some of a curve's
 
 
 def headline(result: Findings) -> tuple[str, str]:
@@ -59,6 +58,12 @@ def _on_levels(result: Findings) -> list[str]:
     return lines
 
 
+def _thinned(curve: pd.DataFrame) -> pd.DataFrame:
+    along = curve.index.get_level_values(-1)
+    points = along.unique()
+    return curve[along.isin(points[:: max(len(points) // _FEWEST_POINTS, 1)])]
+
+
 def sections(result: Findings) -> list[Section]:
     facts = result.facts
     coding = [f"In {name}, {level!r} counts as 1." for name, level in facts.coded_as_one.items()]
@@ -68,9 +73,8 @@ def sections(result: Findings) -> list[Section]:
         found.append(Section("Warnings", None, facts.warnings))
     found += model_named(facts.model).sections(result)
     for name, table in result.extras.items():
-        every = _CURVE_STEP if name == "curve" and len(table) > 20 * len(result.coef) else 1
-        points = np.arange(len(table)) % (len(table) // len(result.coef) if every > 1 else 1)
-        found.append(Section(_TITLES[name].format(facts.along), table[points % every == 0]))
+        shown = _thinned(table) if name == "curve" else table
+        found.append(Section(_TITLES[name].format(facts.along), shown))
     if result.groups:
         found.append(Section(f"Effects by {facts.by}", result.groups.summary, _equality(result)))
     if result.subsample:

@@ -102,11 +102,6 @@ class LeastSquares:
         noise = np.random.default_rng(0).standard_normal((len(self.terms), count))
         return solve_triangular(self._factor[0], noise)
 
-    def probes(self, count: int) -> np.ndarray:
-        """Coefficients whose predictions have a row's leverage as their mean square."""
-        noise = np.random.default_rng(0).standard_normal((len(self.terms), count))
-        return solve_triangular(self._factor[0], noise) * np.sqrt(self.mass / len(self.rows))
-
     def drop(self, terms: set[int]) -> None:
         """The residuals and coefficients are stale until the next `solve`."""
         if terms := terms & set(self.terms):

@@ -6,22 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nos_dask.learners.refit import ids
+from nos_dask.learners.refit import ids, odds
 from nos_dask.learners.refit.arm_formulas import ArmFormulas
-from nos_dask.learners.refit.basis import Judge
 from nos_dask.learners.refit.formula import Formula
 from nos_dask.learners.refit.inputs import Kind
-from nos_dask.learners.refit.leastsquares import LeastSquares
 from nos_dask.learners.refit.rows import Rows, is_any_constant
-from nos_dask.learners.refit.search import LEVEL_RIDGE, Problem, Search
+from nos_dask.learners.refit.search import Problem, Search
 from nos_dask.stats.allowance import Edge
 
-THIRDS = 3
 _FIRST_ROWS = 20_000
-_PROBES = 3
-# Rows outside a fit's third count for this little. It keeps a term that the third hardly sees,
-# such as a rare flag, from running wild.
-_OTHER_THIRDS = 0.02
 
 
 class Refit(NamedTuple):
@@ -56,36 +49,16 @@ class Refitter:
         search = self._search(Problem(targets, p, self.table_rows))
         return _summed_up(search, search.fit.formula(), 1)
 
-    def log_odds(self, targets: np.ndarray, among: np.ndarray) -> Refit:
-        """m = E[d | x] `among` some rows, and t = theta'm + g, for logit P(y = 1) = theta'd + g.
+    def log_odds(self, targets: np.ndarray) -> Refit:
+        """m = E[d | y = 0, x] and t = theta'm + g, for logit P(y = 1) = theta'd + g.
 
-        The score is curved, so each third of the rows gets g from a second and m from the last.
+        The treatments show their structure far better than a binary outcome can, so they go first.
         """
         d = targets[1:]
-        search = self._search(Problem(targets, len(d), self.table_rows, is_binary=True))
-        theta, (working, variance) = search.theta, search.newton_step()
-        to_t = np.eye(len(targets))
-        to_t[1:, 0] = theta
-        parts = []
-        for k in range(THIRDS):
-            g = self._on_third(search, k + 1, working - theta[None] @ d, variance, LEVEL_RIDGE)
-            m = self._on_third(search, k + 2, d, among)
-            parts.append(Formula.side_by_side([g, m]).mixed(to_t))
-        return _summed_up(search, Formula.side_by_side(parts), THIRDS)
-
-    def _on_third(
-        self,
-        search: Search,
-        third: int,
-        responses: np.ndarray,
-        weight: np.ndarray,
-        ridge: float = 0,
-    ) -> Formula:
-        weight = weight * np.where(self.folds_of(THIRDS) == third % THIRDS, 1, _OTHER_THIRDS)
-        weight *= 1 if self.rows.weight is None else self.rows.weight
-        fit = LeastSquares(search.graph, self.rows, responses, weight, ridge)
-        fit.fit(search.fit.terms)
-        return fit.formula()
+        problem = Problem(d, 0, self.table_rows, is_sparing=True)
+        search = self.run(Search(problem, self.rows, self.kinds), d)
+        search.turn_to(replace(problem, responses=targets, treatments=len(d), is_binary=True))
+        return _summed_up(self.run(search, d), *odds.formula_of(search, self.folds_of(odds.THIRDS)))
 
     def _search(self, problem: Problem) -> Search:
         return self.run(Search(problem, self.rows, self.kinds), problem.responses[1:])
@@ -121,19 +94,5 @@ class Refitter:
 
 
 def _summed_up(search: Search, formula: Formula, folds: int) -> Refit:
-    basis, signals = search.basis, search.signals
-    nothing = np.zeros_like(signals.contrast)
-    outer, faint = (
-        signals.bias(sum((own.explained for own in blocks), nothing))
-        for blocks in basis.edge(Judge(search.fit, signals))
-    )
-    edge = Edge(outer, faint, search.tuner.misplaced(search.fit, signals))
-    fit = search.fit
-    if basis.has_products and (folds > 1 or len(fit.rows) < search.problem.table_rows):
-        if fit.levels:  # rows to come will not have their levels' means taken out
-            fit = LeastSquares(fit.graph, replace(fit.rows, codes=[]), fit.left[:1], fit.weight)
-            fit.fit(search.fit.terms)
-        formula = replace(
-            formula, probes=fit.probes(_PROBES)[np.argsort(fit.terms)] * np.sqrt(folds)
-        )
-    return Refit(formula, folds, len(fit.terms) + search.fit.further, basis.between, edge)
+    guarded, terms = replace(formula, probes=search.probes()), len(search.fit.terms)
+    return Refit(guarded, folds, terms + search.fit.further, search.basis.between, search.edge())
