@@ -1,7 +1,5 @@
 """Estimates from labels, against weighted regressions that know the true form."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,6 @@ from scipy.special import expit
 from support import assert_recovers, assert_same
 
 import nos_dask as nos
-from nos_dask import registry
-from nos_dask.models.plm import PartiallyLinear
 
 
 def measure(frame, **options):
@@ -215,31 +211,58 @@ def test_neither_chunks_nor_threads_matter(batches_read):
     assert_same(found[0][1], found[1][1])
 
 
-class Weighting(PartiallyLinear):
-    """An average effect by inverse propensities: its e is linear in y, but is not y less a fit."""
+def programme():
+    """The effect is 2 where x0 is 1 and else 0, so each estimand has a value of its own."""
+    frame, rng = calls(30_000), np.random.default_rng(1)
+    high = frame["x0"] = 1.0 * (frame["x0"] > 0)
+    frame["chance"] = np.where(high, 0.5, 0.1)
+    frame["d"] = 1.0 * (rng.random(len(frame)) < frame["chance"])
+    frame["y"] = 50 + 2 * high * frame["d"] + high + 3 * frame["x1"] + 2 * frame["u"]
+    return frame.assign(score=frame["y"] + rng.normal(size=len(frame)))
 
-    def residuals(self, targets, fitted, p):
-        (y, d), (mean, chance) = targets, fitted
-        contrast = (d - chance) / (chance * (1 - chance))
-        return replace(
-            super().residuals(targets, fitted, p),
-            outcome=contrast * (y - mean),
-            v=np.ones((1, len(y))),
-        )
+
+@pytest.mark.parametrize(("estimand", "truth"), [("ate", 1), ("att", 2 * 0.5 / 0.6)])
+def test_average_effects(estimand, truth):
+    frame = programme()
+    plain, helped = (
+        measure(frame, r=2_000, estimand=estimand, learner="auto", proxy=proxy)[1]
+        for proxy in (None, "score")
+    )
+    d, m = frame["d"], frame["chance"]
+    contrast = (d - m) / (1 - m) / (m if estimand == "ate" else d.mean())
+    best = 2 * np.abs(contrast).mean() / np.sqrt(2_000)  # with true nuisances and best chances
+    assert plain.se.iloc[0] == pytest.approx(best, rel=0.15)
+    assert_recovers(plain, truth, 0.13)
+    assert_recovers(helped, truth, 0.65 * best)
+
+
+def test_the_effect_on_compliers():
+    frame = programme().rename(columns={"d": "z"}).drop(columns="score")
+    complies = frame["id"] % 3 > 0
+    frame["d"] = frame["z"] * complies
+    frame["y"] = 1.5 * frame["d"] + 2 * complies + frame["x0"] + frame["u"]
+    assert_recovers(measure(frame, r=2_000, estimand="late", z="z", learner="auto")[1], 1.5, 0.12)
 
 
 @pytest.mark.filterwarnings("ignore::nos_dask.NosWarning")
-def test_any_model_that_is_linear_in_the_outcome_plugs_in(monkeypatch):
-    resolve = registry.resolve
-    monkeypatch.setattr(registry, "resolve", lambda p: Weighting if ".plm:" in p else resolve(p))
-    frame, rng = calls(40_000), np.random.default_rng(1)
-    high = frame["x0"] = 1.0 * (frame["x0"] > 0)
-    frame["d"] = 1.0 * (rng.random(len(frame)) < np.where(high, 0.5, 0.1))
-    frame["y"] = 50 + 2 * high * frame["d"] + high + frame["u"]
-    frame["score"] = frame["y"] + 0.5 * rng.normal(size=len(frame))
-    # The average is 1, where the partially linear coefficient is 1.47.
-    assert_recovers(measure(frame, r=3_000)[1], 1, 0.07)
-    assert_recovers(measure(frame, r=3_000, proxy="score")[1], 1, 0.04)
+def test_poor_overlap_costs_what_it_costs_with_every_outcome():
+    frame = calls(6_000)
+    frame["d"] = 1.0 * (np.random.default_rng(1).random(6_000) < expit(2.5 * frame["x0"] - 1))
+    frame["y"] = 1_000 * (frame["d"] + frame["x1"] + frame["u"])
+    whole = nos.fit(frame, y="y", d="d", x="x*", estimand="ate", seed=1)
+    result = measure(frame, r=2_000, estimand="ate", learner="auto")[1]
+    doubts = [np.sqrt(own.shares["pilot"].iloc[0]) * own.se.iloc[0] for own in (result, whole)]
+    assert whole.shares["pilot"].iloc[0] > 0.2
+    assert doubts[0] == pytest.approx(doubts[1], rel=0.3)
+
+
+def test_several_arms_and_a_criterion_for_one():
+    frame = calls(20_000)
+    frame["d"] = np.random.default_rng(1).choice(list("abc"), len(frame), p=[0.8, 0.1, 0.1])
+    frame["y"] = (frame["d"] == "b") + 2 * (frame["d"] == "c") + frame["x0"] + frame["u"]
+    both, one = (measure(frame, r=1_500, criterion=own)[1] for own in (None, "d[b]"))
+    assert_recovers(both, [1, 2], 0.07)
+    assert one.se["d[b]"] < both.se["d[b]"] < one.se["d[c]"]
 
 
 def test_a_trial_without_controls_is_a_difference_in_means():

@@ -5,8 +5,9 @@ from pathlib import Path
 import httpx
 import pandas as pd
 import pytest
+import servers
 from measured import QUICK, calls, hidden, labels_of
-from support import assert_matches, cli, cli_json, error_line, flags
+from support import assert_matches, assert_same, cli, cli_json, error_line, flags
 
 import nos_dask as nos
 
@@ -78,3 +79,17 @@ def test_a_flows_parameters_hold_no_credentials_of_the_labels():
 
     given = {"labels": ["s3://key:secret@bucket/a.csv", "b.csv"]}
     assert hide_credentials(given) == {"labels": ["s3://bucket/a.csv", "b.csv"]}
+
+
+@pytest.mark.slow
+def test_the_deployment_fits_a_plan(plan, on_server, tmp_path):
+    def deployed():
+        return httpx.get(f"{on_server}/deployments/name/fit_plan/default").is_success
+
+    plan.save("plan")
+    given = ["-p", "plan=plan", "-p", "labels=first.csv", "-p", "y=y", "-p", "out=run"]
+    with servers.background("nos-dask", "serve", log=tmp_path / "log"):
+        servers.wait_until(deployed, "the deployment")
+        outcome = servers.run("prefect", "deployment", "run", "fit_plan/default", "--watch", *given)
+    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+    assert_same(nos.load("run"), plan.fit("first.csv", y="y"))

@@ -21,10 +21,10 @@ from nos_dask.measuring.record import PlanRecord
 from nos_dask.measuring.result import MeasuredResult
 from nos_dask.models import model_named
 from nos_dask.pipeline.engine import Engine
+from nos_dask.pipeline.plan import check_options
 from nos_dask.pipeline.runner import Run, Runner
 from nos_dask.results.tables import plain_text, show
 from nos_dask.spec import NO_OUTCOME, Access, Analysis, Execution, parse, take
-from nos_dask.stats.importance import contrast_matrix
 
 # A catalog entry's choices for its ordinary runs give way to these. With more than two folds no
 # row is scored by a fit that trained on it, so the pilot's rows can be measured too.
@@ -60,8 +60,7 @@ class Setting:
             )
         if choose_learners(analysis.learner)["y"].is_classifier:
             raise OptionError("a classifier can learn only d or z here, as in learner={'d': ...}")
-        if selection.criterion is not None:
-            contrast_matrix(selection.criterion, analysis.d)
+        check_options(analysis.model_copy(update={"criterion": selection.criterion}))
         roles = dict(analysis) | {"id": selection.id, "proxy": selection.proxy}
         return cls(chain.Subject(request.source, parse(Unlabelled, roles)), request.execution)
 

@@ -15,6 +15,7 @@ from nos_dask.pipeline.scoring import ScoredRows, Scorer
 from nos_dask.pipeline.stages.nuisances import Nuisances
 from nos_dask.pipeline.stages.pilot import Pilot
 from nos_dask.pipeline.stages.probabilities import Probabilities
+from nos_dask.spec import NO_OUTCOME
 from nos_dask.stats.importance import ImportanceRule
 from nos_dask.stats.residuals import Residuals
 
@@ -79,9 +80,15 @@ class Basis(Product):
     """The fits, and a uniform sample of rows on which to scale a rule."""
 
     def __init__(
-        self, nuisances: Nuisances, plan: Plan, scorer: UnlabelledScorer, trial: ScoredRows
+        self,
+        nuisances: Nuisances,
+        plan: Plan,
+        scorer: UnlabelledScorer,
+        trial: ScoredRows,
+        spread: float,
     ) -> None:
         self.nuisances, self.plan, self.scorer, self.trial = nuisances, plan, scorer, trial
+        self.spread = spread  # of the stand-in, as the fits saw it
 
     @property
     def groups(self) -> int:
@@ -121,4 +128,5 @@ def score_trial_rows(
     trial = scorer.score(in_memory(kept.table, kept.rows), scorer.used)
     telling = trial.residuals[0].w.any(axis=0)
     is_plain = bool(np.allclose(scorer.gains(trial)[telling], 1, rtol=0, atol=1e-4))
-    return Basis(nuisances, plan, replace(scorer, is_plain=is_plain), trial)
+    spread = float(kept.table[NO_OUTCOME].to_numpy().std())
+    return Basis(nuisances, plan, replace(scorer, is_plain=is_plain), trial, spread)

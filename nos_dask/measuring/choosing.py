@@ -37,10 +37,10 @@ class Chances(Product):
     def of(cls, basis: Basis, selection: Selection, noise: Noise | None = None) -> Self:
         if selection.method == "uniform":
             return cls(ImportanceRule())
-        trial, analysis = basis.trial.residuals[0], basis.plan.analysis
+        trial = basis.trial.residuals[0]
         bread = solve(Moments.of(trial, np.zeros(len(trial.v)), meat=False)).bread * len(trial)
         criterion = "A" if selection.criterion is None else selection.criterion
-        contrast = contrast_matrix(criterion, analysis.d)
+        contrast = contrast_matrix(criterion, basis.scorer.fits.encoder.roles.d)
         projection = np.eye(bread.shape[1]) if contrast is None else contrast @ bread
         sizes = noise.predict(basis.scorer.examples(basis.trial)) if noise else 1.0
         return cls(basis.rule(projection, sizes), noise)

@@ -123,7 +123,8 @@ def solve_labelled(
     read = EveryRow(table, basis, plan, scorer)
     swept = draw_sample.work(engine, read).of(plan)[1]
     errors = label_errors(basis, weighed, swept.evidence)
-    evidence, quality = _for_the_table(swept.evidence, errors), _quality(swept.quality, weighed)
+    evidence = _on_the_outcomes_scale(_for_the_table(swept.evidence, errors), basis, weighed)
+    quality = _quality(swept.quality, weighed)
     sample = Sampled((read,), [replace(swept, evidence=evidence, quality=quality)])
     found = solve.work(engine, sample, plan)
     facts = _facts(found.facts, weighed, _on_few(errors) + _on_proxy(table.proxy, weighed))
@@ -153,6 +154,17 @@ def _for_the_table(evidence: Evidence, errors: list[LabelErrors]) -> Evidence:
     ]
     largest = max(share(cell, own, False) for cell, own in pairs)
     return replace(evidence, passes=[cells], remainder=evidence.remainder * largest**0.5)
+
+
+def _on_the_outcomes_scale(evidence: Evidence, basis: Basis, weighed: Weighed) -> Evidence:
+    """The doubt that poor overlap leaves was reckoned in spreads of the stand-in."""
+    weight = weighed.weight * weighed.scored.data.row_weight
+    ratio = np.sqrt(np.cov(weighed.y, aweights=weight)) / basis.spread
+    cells = [
+        cell if cell.doubt is None else replace(cell, doubt=cell.doubt * ratio)
+        for cell in evidence.passes[0]
+    ]
+    return replace(evidence, passes=[cells])
 
 
 def _quality(quality: FitSums, weighed: Weighed) -> FitSums:

@@ -5,7 +5,7 @@ of f spares the pass over the table any prediction: a score that is linear in y 
 proxy, d and z into the residual that it already has, and g(x) into nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -42,6 +42,21 @@ def _slopes(examples: Examples, values: np.ndarray) -> np.ndarray:
     return slopes if gain > _USEFUL_PROXY * (left @ left) else np.append(0, others)
 
 
+def _rough_slopes(known: Examples, y: np.ndarray, seed: int) -> np.ndarray:
+    def linear_fit(values: np.ndarray) -> np.ndarray:
+        return known.predict(known.regress(values, choose_learner("lasso"), seed))
+
+    if not len(known.expected):
+        known = replace(known, expected=np.array([linear_fit(own) for own in known.varying]))
+    surprises = _surprises(known)
+    rough = _slopes(known, y)[: len(surprises)]
+    if not rough[0]:
+        return rough
+    # Of a proxy made from the controls, the surprise is a faint trace of them. It must not be
+    # magnified to stand in for the controls themselves.
+    return _slopes(known, y - linear_fit(y - rough[1:] @ surprises[1:]))[: len(surprises)]
+
+
 def _departures(varying: np.ndarray, left: np.ndarray) -> tuple[np.ndarray, float]:
     """One group's own slopes and intercept, shrunk toward none by James and Stein's rule."""
     count = int(np.count_nonzero(varying.any(axis=1))) + 1
@@ -66,13 +81,7 @@ class OutcomeFit:
     def of(cls, known: Examples, y: np.ndarray, groups: int, learner: Learner, seed: int) -> Self:
         """Rough slopes, then the learner on what they leave, then the slopes on what that does."""
         surprises = _surprises(known)
-        rough = _slopes(known, y)[: len(surprises)]
-        if rough[0]:
-            # Of a proxy made from the controls, the surprise is a faint trace of them. It must
-            # not be magnified to stand in for the controls themselves.
-            plain = known.regress(y - rough[1:] @ surprises[1:], choose_learner("lasso"), seed)
-            rough = _slopes(known, y - known.predict(plain))[: len(surprises)]
-        rest = known.regress(y - rough @ surprises, learner, seed)
+        rest = known.regress(y - _rough_slopes(known, y, seed) @ surprises, learner, seed)
         learned = known.predict(rest)
         pooled, on_expected = np.split(_slopes(known, y - learned), [len(surprises)])
         part = learned + on_expected @ known.expected
