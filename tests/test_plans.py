@@ -106,6 +106,8 @@ def test_a_result_from_labels_is_a_record_that_replays(plan, labels):
     assert loaded.shares["sampling"].iloc[0] > 0.5
     assert loaded.provenance["options"]["r"] == 300
     assert "no outcome" not in Path("run/report.html").read_text()
+    slopes = [fold["on_surprises"][1] for fold in loaded.origin.fitted()["outcome"]]
+    assert slopes == pytest.approx([0.5] * 5, abs=0.15)
     assert len(nos.verify("run")) == 2
     assert nos.verify("run", plan="plan", labels=labels)[-1] == "The replay agrees."
     with pytest.raises(nos.RecordError, match="comes from other labels"):

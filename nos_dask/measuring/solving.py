@@ -10,6 +10,7 @@ from nos_dask.data.usable import Usable
 from nos_dask.measuring.basis import Basis, UnlabelledScorer, groups_of, left_of
 from nos_dask.measuring.maths.budget import LabelErrors
 from nos_dask.measuring.maths.learning import Folds
+from nos_dask.measuring.maths.outcome import Outcome
 from nos_dask.measuring.result import KEY, MeasuredResult
 from nos_dask.measuring.table import UnlabelledTable
 from nos_dask.measuring.weighing import Weighed
@@ -72,9 +73,14 @@ class EveryRow(Probabilities):
 
 
 class _Origin(Origin):
-    def __init__(self, sample: Sampled, plan: Plan, measuring: dict[str, Any]) -> None:
+    def __init__(
+        self, sample: Sampled, plan: Plan, measuring: dict[str, Any], outcome: Outcome
+    ) -> None:
         super().__init__(sample, plan)
-        self.measuring = measuring
+        self.measuring, self.outcome = measuring, outcome
+
+    def fitted(self) -> dict[str, Any]:
+        return super().fitted() | {"outcome": [fit.describe() for fit in self.outcome.fits]}
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
@@ -133,7 +139,8 @@ def solve_labelled(
         "variance_from_labels": errors[0].variance.tolist(),
     }
     facts = replace(facts, method=about["selection"]["method"])
-    return MeasuredResult(found.evidence, found.estimates, facts, _Origin(sample, plan, measuring))
+    origin = _Origin(sample, plan, measuring, weighed.outcome)
+    return MeasuredResult(found.evidence, found.estimates, facts, origin)
 
 
 def _for_the_table(evidence: Evidence, errors: list[LabelErrors]) -> Evidence:

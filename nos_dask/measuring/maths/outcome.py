@@ -6,7 +6,7 @@ proxy, d and z into the residual that it already has, and g(x) into nothing.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -99,6 +99,12 @@ class OutcomeFit:
         linear = self.on_surprises @ _surprises(examples)
         linear += np.sum(self.departures[:, examples.group] * examples.varying, axis=0)
         return linear + np.clip(part, *self.bounds) + self.intercepts[examples.group]
+
+    def describe(self) -> dict[str, Any]:
+        numbers = {
+            name: np.array(own).tolist() for name, own in vars(self).items() if name != "rest"
+        }
+        return numbers | {"rest": self.rest.describe()}
 
 
 @dataclass(frozen=True)
