@@ -1,7 +1,8 @@
 """Tables whose confounding is hard to learn. The true effect is 1 in each.
 
 An oracle knows the true nuisances, so an estimate's distance from the oracle's is its own error,
-with the table's noise taken out. The refit was developed on the designs in DEVELOPMENT.
+with the table's noise taken out. The refit was developed on the designs in DEVELOPMENT. Those in
+HELD_OUT were written once its rules were fixed.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+
+from nos_dask.simulation.designs import DESIGNS
+from nos_dask.spec import Simulation
 
 
 class Case(NamedTuple):
@@ -46,15 +50,30 @@ def _instrumented(rng, x, h, m, g, **columns):
 def _logistic(rng, x, m, odds, categorical=(), **columns):
     """Given x, y has these log odds. Given y too, d is normal around m + y."""
     y = 1.0 * (rng.random(len(m)) < expit(odds))
-    v, t, theta = y + rng.standard_normal(len(m)), odds - 0.5, 1.0
+    v = y + rng.standard_normal(len(m))
+    options = {"categorical": categorical} if categorical else {}
+    return _by_log_odds(_table(x, d=m + v, y=y, **columns), v, odds - 0.5, **options)
+
+
+def _by_log_odds(table, v, t, **options):
+    y, theta = table["y"].to_numpy(float), 1.0
     for _ in range(20):
         events = y * np.exp(-theta * v) * expit(-t)
         error, slope = events - (1 - y) * expit(t), events @ v**2
         theta += error @ v / slope
-    options = {"model": "logistic"} | ({"categorical": categorical} if categorical else {})
-    return Case(
-        _table(x, d=m + v, y=y, **columns), theta, np.sqrt(error**2 @ v**2) / slope, options
-    )
+    return Case(table, theta, np.sqrt(error**2 @ v**2) / slope, options | {"model": "logistic"})
+
+
+def logistic_a(n, rng):
+    """The paper's logistic design (a), with 200 controls."""
+    made = DESIGNS["logistic-a"].generate(Simulation(n=n, seed=int(rng.integers(2**31))), 0, n)
+    # Among the rows with y = 0, d's mean is tilted. Gauss-Hermite quadrature gives it.
+    nodes, weights = np.polynomial.hermite_e.hermegauss(15)
+    nodes *= np.std(made.d - made.m)
+    chances = expit(-(made.m[0] + made.g)[:, None] - nodes)
+    m = made.m[0] + chances * nodes @ weights / (chances @ weights)
+    table = pd.DataFrame(made.columns()).rename(columns={"d1": "d"})
+    return _by_log_odds(table, made.d[0] - m, m + made.g)
 
 
 def trees(n, rng):
@@ -189,5 +208,54 @@ def log_odds_by_level(n, rng):
     return _logistic(rng, x, s, s - 1, categorical=["xlevel"], xlevel=level)
 
 
+def orders(n, rng):
+    """Amounts that are mostly zero or vast, counts, and a rare bulk flag whose effect scales."""
+    x = np.exp(1.2 * _normal(rng, n, 8))
+    x[1] *= rng.random(n) < 0.35
+    x[2], x[3] = rng.poisson(2 * np.sqrt(x[0])), rng.random(n) < 2e-4
+    s = 0.5 * np.log1p(x[0] * x[1]) + 0.3 * np.sqrt(x[2]) + x[4] / (1 + x[4] + x[5])
+    return _shared(rng, x, s + 6 * x[3], s + 0.05 * x[6] + 9 * x[3])
+
+
+def benefits(n, rng):
+    """A tapered benefit that grows with children, a pension age, and 800 districts."""
+    x, district = _normal(rng, n, 6), (800 * rng.random(n) ** 2).astype(int)
+    x[0] = income = 30_000 * np.exp(0.7 * x[0])
+    x[1], x[2] = age, children = rng.integers(18, 86, size=n), rng.poisson(1.1, n)
+    s = 0.5 * children * np.clip((60_000 - income) / 35_000, 0, 1) + 0.8 * (age >= 66) + age / 50
+    s += 0.4 * rng.normal(size=800)[district]
+    g = 0.3 * np.log(income) - 1.5 * s
+    return _shared(rng, x, s, g, categorical=["xdistrict"], xdistrict=district)
+
+
+def sensors(n, rng):
+    """Correlated readings in a smooth physical formula, with -999 for a failed one."""
+    x = _normal(rng, n, 12)
+    x = expit(x + 0.7 * x[-1])
+    failed = rng.random(n) < 0.004
+    s = 2 * np.cos(3 * x[0] - 2 * x[1] * x[2]) + 3 * x[3] ** 2 * np.sqrt(x[4])
+    s += np.exp(np.where(failed, 0.5, x[5]) * x[6])
+    x[5, failed] = -999
+    return _shared(rng, x, s, s + x[7] * x[0])
+
+
+def costs(n, rng):
+    """An instrument for a price, with stores that nobody declared and a ratio of two sizes."""
+    x, store = np.exp(0.8 * _normal(rng, n, 6)), rng.integers(count := max(n // 60, 5), size=n)
+    local = rng.normal(size=count)[store]
+    s = np.log(x[0] / (x[1] + x[2])) + np.minimum(x[3], 2) * (x[4] > 1.5)
+    return _instrumented(rng, x, s + local, 0.5 * s - local, s + 2 * local, xstore=500_000 + store)
+
+
+def loans(n, rng):
+    """Defaults on one loan in seven, by debt over income, a cutoff on a score, and 25 branches."""
+    x, branch = _normal(rng, n, 8), rng.integers(25, size=n)
+    x[:2] = np.exp(0.6 * x[:2])
+    s = np.tanh(x[0] / x[1] - 1) + 0.8 * (x[2] < -0.4) + 0.3 * rng.normal(size=25)[branch]
+    odds = s + 0.25 * x[3] ** 2 - 2.7
+    return _logistic(rng, x, s + 0.5 * x[3], odds, categorical=["xbranch"], xbranch=branch)
+
+
+HELD_OUT = [orders, benefits, sensors, costs, loans]
 DEVELOPMENT = [trees, kinks, indexes, network, radial, seasons, slopes, gaps, flags, wide, corner]
 DEVELOPMENT += [firms, propensity, instrument, log_odds, log_odds_by_level]

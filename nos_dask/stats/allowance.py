@@ -22,6 +22,7 @@ SMALL_PILOT = 4_000
 FEWEST_TO_LEARN_FROM = 20
 _FAINT_SHARE = 0.6
 _BIAS_A_PARAMETER = 0.5  # in rows
+_UNSEEN_TERM = 8.0  # the same, for one term that falls just short of being noticed
 
 
 class Edge(NamedTuple):
@@ -31,6 +32,7 @@ class Edge(NamedTuple):
     faint: np.ndarray  # terms that barely passed for real
     misplaced: float  # what the thresholds' errors add to the sum of e w, in as many new rows
     curved: int = 0  # parameters under a curved score, each of which biases it a little
+    is_open: bool = True  # false if the controls are all categories, with nothing left to find
 
 
 def remainder(edge: Edge, parameters: float, rows: float, share_fitted: float, folds: int) -> float:
@@ -42,8 +44,8 @@ def remainder(edge: Edge, parameters: float, rows: float, share_fitted: float, f
     missed = np.sqrt(np.mean((edge.outer + _FAINT_SHARE * edge.faint) ** 2))
     missed += (1 - share_fitted) * edge.misplaced / rows
     apart = folds if folds > 1 else 1 - share_fitted
-    by_parameters = apart * parameters + (_BIAS_A_PARAMETER * edge.curved) ** 2
-    return float(np.sqrt(missed**2 + by_parameters / rows**2))
+    in_rows = apart * parameters + (_BIAS_A_PARAMETER * edge.curved) ** 2
+    return float(np.sqrt(missed**2 + (in_rows + edge.is_open * _UNSEEN_TERM**2) / rows**2))
 
 
 def in_standard_errors(remainder: float, cell: Moments) -> float:

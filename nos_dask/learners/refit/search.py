@@ -20,7 +20,7 @@ from nos_dask.learners.refit.signals import Signals
 from nos_dask.learners.refit.terms import Graph, Op
 from nos_dask.stats.allowance import Edge
 
-_GROWTH = 6
+_GROWTH = 10
 _MOST_ROUNDS = 24
 _MOST_TURNS = 4
 _PROBES = 3
@@ -158,7 +158,9 @@ class Search:
             for blocks in self.basis.edge(Judge(fit, signals))
         )
         curved = len(fit.terms) + fit.further if problem.is_binary else 0
-        return Edge(outer, faint, self.tuner.misplaced(fit, signals), curved)
+        return Edge(
+            outer, faint, self.tuner.misplaced(fit, signals), curved, bool(self.inputs.plain)
+        )
 
     def probes(self) -> np.ndarray | None:
         """For `Formula`: they mark the rows whose predictions would be wild extrapolations."""
