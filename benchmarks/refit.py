@@ -36,7 +36,7 @@ def run(design, n: int, seed: int) -> dict:
     return {
         "gap": (coef - case.oracle) / case.oracle_se,
         "length": se / case.oracle_se,
-        "covers": abs(coef - 1) <= Z * se,
+        "covers": bool(abs(coef - 1) <= Z * se),
         "seconds": time.process_time() - start,
     }
 

@@ -8,13 +8,15 @@ import numpy as np
 from nos_dask.learners.refit.axes import Axis
 from nos_dask.learners.refit.basis import Family
 from nos_dask.learners.refit.scouting import pursuit, splits, surfaces, tables, waves
-from nos_dask.learners.refit.scouting.audition import choose
+from nos_dask.learners.refit.scouting.audition import Nominee, choose
 from nos_dask.learners.refit.scouting.look import Look
 from nos_dask.learners.refit.scouting.nets import Factor, Net
 
 NARROW = 24  # so few controls are all kept, and all crossed
 _MOST_ACTIVE = 64
 _LARGEST_FAMILY = 300
+_HEAD, _MOST_TWINS, _CLOSE = 4_000, 4, 0.7  # rows, pairs and their correlation
+_CLEAR = 16.0  # a squared z
 _CALM, _CHANGED = 0.01, 0.004  # of a residual variance
 _MOST_CURVED_VALUES = 12_000_000
 
@@ -49,7 +51,7 @@ class Scout:
             return Catch(True, True)
         nominees += pursuit.nominees(look, active, top / 2)
         ripples, breaks = splits.nominees(look, active + combined)
-        nominees += [*breaks, *surfaces.nominees(look, nominees)]
+        nominees += [*breaks, *_of_twins(look, active), *surfaces.nominees(look, nominees)]
         chosen = choose(nominees, look.fit, look.signals, basis)
         added = [own for own in chosen if basis.extend(own.axes, own.depth)]
         top, is_tuned = chosen[0].score if chosen else 0, any(own.is_tuned for own in added)
@@ -115,6 +117,27 @@ class Scout:
                     family.members |= basis.families[name].members
                 basis.families[name], added = family, True
         return added
+
+
+def _of_twins(look: Look, active: list[Axis]) -> Iterator[Nominee]:
+    """Functions of two closely correlated numbers. The nets miss them, as each is mostly known."""
+    numbers, graph = list(filter(look.is_number, active)), look.basis.graph
+    if len(numbers) < 2:
+        return
+    head = (
+        look.fit.rows.take(slice(_HEAD))
+        .bind(graph, [axis.polynomial(1) for axis in numbers])
+        .table()
+    )
+    head -= head.mean(axis=1, keepdims=True)
+    head /= np.linalg.norm(head, axis=1, keepdims=True) + 1e-30
+    closeness = np.abs(np.triu(head @ head.T, 1))
+    for place in np.argsort(-closeness, axis=None)[:_MOST_TWINS]:
+        if closeness.flat[place] > _CLOSE:
+            a, b = (numbers[j] for j in divmod(place, len(numbers)))
+            yield Nominee(0, (a, b), 2, graph.product([a.polynomial(1), b.polynomial(1)]), _CLEAR)
+            for axis in look.inputs.combinations(a, b):
+                yield from (Nominee(0, (axis,), 2, axis.factors(k)[0], _CLEAR) for k in (1, 2))
 
 
 def _combinations(look: Look) -> Iterator[Axis]:
