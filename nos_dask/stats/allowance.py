@@ -32,7 +32,7 @@ class Edge(NamedTuple):
     faint: np.ndarray  # terms that barely passed for real
     misplaced: float  # what the thresholds' errors add to the sum of e w, in as many new rows
     curved: int = 0  # parameters under a curved score, each of which biases it a little
-    is_open: bool = True  # false if the controls are all categories, with nothing left to find
+    is_open: bool = True  # false if there was no search, as where all controls are categories
 
 
 def remainder(edge: Edge, parameters: float, rows: float, share_fitted: float, folds: int) -> float:

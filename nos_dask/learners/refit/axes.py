@@ -30,7 +30,8 @@ class Axis:
     is_absorbed: bool = False  # its levels have effects already, so it serves only in products
     coordinate: int | None = None  # in [-1, 1]
     is_positive: bool = False
-    levels: int = 0  # of a category
+    levels: int = 0  # of a category, or of whole numbers in a short range
+    code: int = 0  # the node that numbers those from 0
     is_derived: bool = False  # a function of other axes, with which it is not crossed
     between: float = 0.0  # the share of its variance that lies between clusters
     apart_from: tuple["Axis", ...] = ()  # axes that it must not be crossed with

@@ -23,7 +23,7 @@ from nos_dask.learners.refit.terms import Graph
 _CURVE_SHELLS = (0, 1, 3, 6, 10, 16, 26, 42, 64)
 _SURFACE_SHELLS = (0, 1, 3, 5, 8, 12, 17, 23)
 _MOST_AXES = 5
-_MOST_TERMS = 900
+_MOST_TERMS = 500
 _CHANCE = 1e-3  # that a useless shell passes for a real one
 _CHANCE_OF_A_FAMILY = 0.05
 _CLEAR = 4  # times the threshold; a block below that has siblings that went unnoticed

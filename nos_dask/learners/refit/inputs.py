@@ -13,6 +13,9 @@ from nos_dask.learners.refit.signals import share_between, whitening
 from nos_dask.learners.refit.terms import Graph, Op
 
 _HEAD = 4_000
+_CELL_ROWS = 50_000
+_SHORT_RANGE = 2_000
+_MOST_COUNTS = 8
 
 
 class Kind(Enum):
@@ -26,6 +29,12 @@ class Kind(Enum):
         return self in (Kind.ID, Kind.CATEGORY)
 
 
+def _is_any_constant_in(first: np.ndarray, second: np.ndarray, values: np.ndarray) -> bool:
+    """Among the rows that share both codes."""
+    pairs = first.astype(np.int64) * (int(second.max()) + 1) + second.astype(np.int64)
+    return is_any_constant(values, np.unique(pairs, return_inverse=True)[1])
+
+
 class Inputs:
     """Every constant comes from the rows given here, and stays fixed as the search takes more."""
 
@@ -36,21 +45,21 @@ class Inputs:
         self.graph, self.rows, self._head = graph, rows, rows.take(slice(_HEAD))
         self._made = dict[int, Axis | None]()
         self.numbers, self.flags, self.absorbed = list[Axis](), list[Axis](), list[Axis]()
-        codes, by_axis = iter(rows.codes), {}
+        codes, cells = iter(rows.codes), dict[Axis, np.ndarray]()
         for j, kind in enumerate(kinds):
-            own = list(self._category(j) if kind is Kind.CATEGORY else self._number(j))
-            own_codes = next(codes)[:50_000].astype(np.int64) if kind.is_absorbed else None
+            own = list(self._category(j) if kind is Kind.CATEGORY else self._number(j, kind))
+            own_codes = next(codes)[:_CELL_ROWS] if kind.is_absorbed else None
             for axis in map(self._measure, own):
                 if own_codes is not None:
-                    axis.is_absorbed, by_axis[axis] = True, own_codes
-                is_flag = axis.degrees == [[axis.input]]
-                (
-                    self.absorbed if axis.is_absorbed else self.flags if is_flag else self.numbers
-                ).append(axis)
-        # As in difference in differences, two categories together may set the treatment.
-        for (a, first), (b, second) in combinations(by_axis.items(), 2):
-            cells = np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
-            if is_any_constant(assigned[:, : len(cells)], cells):
+                    axis.is_absorbed, cells[axis] = True, own_codes
+                    self.absorbed.append(axis)
+                else:
+                    (self.flags if axis.degrees == [[axis.input]] else self.numbers).append(axis)
+        for axis in [own for own in self.numbers if own.levels][:_MOST_COUNTS] if cells else ():
+            cells[axis] = rows.take(slice(_CELL_ROWS)).values(graph, axis.code)
+        # As in difference in differences, a unit and a period together may set the treatment.
+        for (a, first), (b, second) in combinations(cells.items(), 2):
+            if a.is_absorbed and _is_any_constant_in(first, second, assigned[:, :_CELL_ROWS]):
                 a.apart_from += (b,)
 
     @property
@@ -67,11 +76,11 @@ class Inputs:
     def _category(self, j: int) -> Iterator[Axis]:
         column = self.graph.node(Op.COLUMN, b=j)
         axis = Axis.of_levels(self.graph, column, frozenset([j]), self._head.columns[j])
-        axis.levels = int(self.rows.columns[j].max()) + 1
+        axis.levels, axis.code = int(self.rows.columns[j].max()) + 1, column
         if axis.degrees:
             yield axis
 
-    def _number(self, j: int) -> Iterator[Axis]:
+    def _number(self, j: int, kind: Kind) -> Iterator[Axis]:
         graph, values, columns = self.graph, self.rows.columns[j], frozenset([j])
         least, head, flags = values.min(), values[:_HEAD], []
         if np.isnan(least):
@@ -84,6 +93,9 @@ class Inputs:
         ordered, span = np.sort(head), (float(least), float(values.max()))
         column = graph.node(Op.COLUMN, a=ordered[len(ordered) // 2], b=j)
         own = [Axis.of_numbers(graph, column, columns, ordered, span)] if span[0] < span[1] else []
+        if own and kind is not Kind.NUMBER and 2 <= span[1] - span[0] < _SHORT_RANGE:
+            own[0].levels = int(span[1] - span[0]) + 1
+            own[0].code = graph.node(Op.AFFINE, column, a=span[0], b=1)
         rest, atom = without_atom(ordered)
         if atom is not None and own and own[0].coordinate is not None:
             flags.append(graph.node(Op.EQUALS, column, a=atom, b=1 - len(rest) / len(ordered)))

@@ -14,6 +14,7 @@ from nos_dask.learners.refit.terms import Graph
 # which undoes the shrinkage wherever the rows can tell the terms apart.
 _RIDGE = 2e-6
 _LEVEL_SUMS_AT_ONCE = 8_000_000
+_PRODUCTS_A_VALUE = 30  # what it costs to evaluate a term and to use it
 _TOLERANCE = 1e-7
 
 
@@ -38,6 +39,7 @@ class LeastSquares:
         self.scale[self.scale == 0] = 1
         # Standardised and rounded, a response is the same in whatever units it came.
         self.responses = (self.responses / self.scale[:, None]).astype(np.float32)
+        self.work = 0  # in multiplications
         self.terms, self.further = list[int](), 0  # parameters inside the terms
         self.gram, self.squares = np.zeros((0, 0)), np.zeros(0)  # within levels, and as they come
         self.coefficients, self._cross = np.zeros((2, 0, len(responses)))
@@ -117,10 +119,12 @@ class LeastSquares:
         while True:
             self.ridge = ridge * self.squares + 1e-12 * self.mass
             try:
-                self._factor = cho_factor(self.gram + np.diag(self.ridge), check_finite=False)
+                # Rounding may leave an eigenvalue below zero, and the ridge must dwarf it.
+                cho_factor(self.gram + np.diag(self.ridge / 4), check_finite=False)
                 break
             except np.linalg.LinAlgError:
                 ridge *= 10
+        self._factor = cho_factor(self.gram + np.diag(self.ridge), check_finite=False)
         for _ in range(3):
             right = self._cross + self.ridge[:, None] * self.coefficients
             self.coefficients = cho_solve(self._factor, right, check_finite=False)
@@ -197,6 +201,7 @@ class LeastSquares:
             return out
 
         total = rows.total(products, bound.width)
+        self.work += len(rows) * bound.width * (count + _PRODUCTS_A_VALUE)
         self.terms = new + self.terms
         self.gram = np.vstack([total[:count], np.hstack([total[:count, count:].T, self.gram])])
         self.squares = np.append(total[-1, :count], self.squares)

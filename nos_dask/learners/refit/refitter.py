@@ -65,7 +65,7 @@ class Refitter:
 
     def run(self, search: Search, assigned: np.ndarray) -> Search:
         """`assigned` holds the treatments and instruments."""
-        searches = self.searches and any(not kind.is_absorbed for kind in self.kinds)
+        searches = self.searches and any(kind is not Kind.CATEGORY for kind in self.kinds)
         stages = search.stages(_FIRST_ROWS) if searches else [len(search.rows)]
         for count in stages:
             search.begin(count)

@@ -22,6 +22,7 @@ from nos_dask.stats.allowance import Edge
 
 _GROWTH = 10
 _MOST_ROUNDS = 24
+_MOST_WORK = 1.2e11  # multiplications on one number of rows: a few seconds
 _MOST_TURNS = 4
 _PROBES = 3
 _MOST_NEWTON_STEPS = 9
@@ -50,6 +51,7 @@ class Search:
         self._scout = self._new_scout(problem)
         self.tuner = Tuner(self.graph)
         self._fit: LeastSquares | None = None
+        self._has_searched, self._most_work = False, 0.0
 
     @property
     def fit(self) -> LeastSquares:
@@ -125,16 +127,21 @@ class Search:
             responses = np.vstack([working, responses[1:]])
             weight = variance if weight is None else weight * variance
         self._fit = LeastSquares(self.graph, rows, responses, weight, ridge)
+        self._fit.work = last.work if last else 0
 
     def improve(self) -> None:
         """Add and drop terms on the present rows, until nothing more is found."""
-        basis, cast_at = self.basis, None
+        basis, cast_at, self._has_searched = self.basis, None, True
+        self._most_work = self.fit.work + _MOST_WORK
         for number in range(_MOST_ROUNDS):
             if number:
                 self.refit()
             self._retune()
             judge = Judge(self.fit, self.signals)
             basis.prune(judge)
+            # A real table always has more to find. The allowance answers for what is left.
+            if self.fit.work > self._most_work:
+                break
             verdicts, catch = basis.verdicts(judge), Catch(False, False)
             # A net that has caught nothing is cast again only if the residuals have changed.
             now = self.fit.log_variances
@@ -158,9 +165,7 @@ class Search:
             for blocks in self.basis.edge(Judge(fit, signals))
         )
         curved = len(fit.terms) + fit.further if problem.is_binary else 0
-        return Edge(
-            outer, faint, self.tuner.misplaced(fit, signals), curved, bool(self.inputs.plain)
-        )
+        return Edge(outer, faint, self.tuner.misplaced(fit, signals), curved, self._has_searched)
 
     def probes(self) -> np.ndarray | None:
         """For `Formula`: they mark the rows whose predictions would be wild extrapolations."""
@@ -184,6 +189,8 @@ class Search:
             if not self.tuner.retune(self.fit, self.signals):
                 return
             self.refit()
+            if self.fit.work > self._most_work:
+                return
 
     def _try_every_line(self) -> None:
         plain, count = self.inputs.plain, len(self.fit.rows)

@@ -114,7 +114,7 @@ def draw_pilot(engine: Engine, table: Table, *analyses: Analysis) -> Pilot:
 
 
 def _refuse_too_many_moments(analysis: Analysis, census: Census) -> None:
-    p, groups = len(analysis.d), 0 if census.groups is None else len(census.groups)
+    p, groups = len(census.roles.d), 0 if census.groups is None else len(census.groups)
     index = product_index(p, len(analysis.z) or p, model_named(analysis.kind).w_is_slope)
     entries = (int(index.max()) + 1) ** 2 * (1 + groups) * analysis.repeats
     what = "fourth moments (from so many treatments, instruments, groups and repeats)"

@@ -28,7 +28,7 @@ class Catch(NamedTuple):
 
 class Scout:
     def __init__(self, most_entries: float) -> None:
-        self._most_entries, self._looked_up = most_entries, list[Axis]()
+        self._most_entries = most_entries
         self._wide_cast, self._suspects = (0, np.zeros(1)), list[Axis]()
         self._tried = set[tuple[str, int]]()  # a family is tried once on each number of rows
 
@@ -85,23 +85,20 @@ class Scout:
         plain = look.inputs.plain
         used = [axis for group in look.basis.active for axis in group.axes]
         ordered = self._suspects + used + plain * (len(plain) <= NARROW)
-        return list(dict.fromkeys(ordered + look.inputs.absorbed + self._looked_up))[:_MOST_ACTIVE]
+        return list(dict.fromkeys(ordered + look.inputs.absorbed))[:_MOST_ACTIVE]
 
     def _add_table(self, look: Look, active: list[Axis], least: float) -> bool:
         fit, graph, known = look.fit, look.basis.graph, look.tuner.tables
         room = min(self._most_entries, len(fit.rows) / 4) - fit.further
-        offered = tables.candidates(graph, active, look.inputs.rows)
+        offered = tables.candidates(graph, active, look.inputs.rows, known)
         found = [own for own in offered if own not in known and own.size <= room]
         gains = list(fit.rows.each(lambda cells: tables.gain(cells, fit, look.signals), found))
         if max(gains, default=0) <= least:
             return False
         cells = found[int(np.argmax(gains))]
         table = known[cells] = tables.Table.of(cells, graph, len(fit.left))
-        table.update(fit)
+        table.update(fit, fit.left.copy())
         look.basis.fixed += table.terms
-        if cells.parent == graph.one:
-            columns = frozenset[int]().union(*(axis.columns for axis in cells.axes))
-            self._looked_up += [Axis.single(graph, own, columns) for own in table.lookups]
         return True
 
     def _add_families(self, look: Look, families: dict[str, Family]) -> bool:

@@ -4,7 +4,7 @@ The cells are narrow bins of one control, such as a timestamp; pairs of two cate
 or one category's levels, each with its own slope on a control.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 from typing import NamedTuple, Self
 
@@ -22,6 +22,7 @@ MOST_ENTRIES = 20_000
 _BINS, _COARSE_BINS = 4_096, 64
 _ROWS_A_BIN = 16
 _MOST_SLOPES = 12
+_MOST_CROSSED = 10
 _CHANCE = 1e-5
 _RIDGE = 0.3  # in rows
 WORTH_UPDATING = 1e-4  # of a residual variance
@@ -38,26 +39,39 @@ class Cells(NamedTuple):
         return len(self.axes) == 1
 
 
-def candidates(graph: Graph, active: list[Axis], rows: Rows) -> Iterator[Cells]:
+def candidates(
+    graph: Graph, active: list[Axis], rows: Rows, known: Iterable[Cells]
+) -> Iterator[Cells]:
     bins = min(_BINS, len(rows) // _ROWS_A_BIN // _COARSE_BINS * _COARSE_BINS)
-    slopes = [axis for axis in active if not (axis.is_absorbed or axis.is_derived)][:_MOST_SLOPES]
+    slopes = [a for a in active if not a.is_derived and (a.coordinate or not a.is_absorbed)][
+        :_MOST_SLOPES
+    ]
+
+    def with_slopes(cells: Cells) -> Iterator[Cells]:
+        for axis in slopes:
+            if may_join(axes := (*cells.axes, axis)):
+                yield cells._replace(parent=axis.degrees[0][0], axes=axes)
+
+    for cells in known:
+        yield from with_slopes(cells) if cells.parent == graph.one else ()
     for axis in active:
-        if axis.coordinate is not None and not axis.is_derived and bins > _COARSE_BINS:
+        if axis.is_absorbed and axis.levels:
+            if axis.levels <= MOST_LEVELS:
+                continue
+            code, size = axis.code, min(axis.levels, MOST_ENTRIES) + 1
+        elif axis.coordinate is not None and not axis.is_derived and bins > _COARSE_BINS:
             code, size = graph.node(Op.AFFINE, axis.coordinate, a=-1, b=bins / 2), bins
-        elif axis.levels > MOST_LEVELS:
-            code, size = axis.input, min(axis.levels, MOST_ENTRIES) + 1
         else:
             continue
         if axis.is_absorbed:
-            yield from (Cells(code, size, own.degrees[0][0], (axis, own)) for own in slopes)
+            yield from with_slopes(Cells(code, size, graph.one, (axis,)))
         else:
             yield Cells(code, size, graph.one, (axis,))
-    for a, b in combinations([axis for axis in active if axis.levels], 2):
+    coded = sorted((axis for axis in active if axis.levels), key=lambda axis: not axis.is_absorbed)
+    for a, b in combinations(coded[:_MOST_CROSSED], 2):
         size = (a.levels + 1) * (b.levels + 1)
         if a.levels * b.levels > MOST_LEVELS and size <= MOST_ENTRIES and may_join((a, b)):
-            yield Cells(
-                graph.node(Op.ADD, a.input, b.input, a=a.levels + 1), size, graph.one, (a, b)
-            )
+            yield Cells(graph.node(Op.ADD, a.code, b.code, a=a.levels + 1), size, graph.one, (a, b))
 
 
 def gain(cells: Cells, fit: LeastSquares, signals: Signals) -> float:
@@ -96,21 +110,23 @@ class Table(NamedTuple):
         terms = [graph.product([own, cells.parent]) for own in lookups]
         return cls(cells, list(lookups), list(entries), terms)
 
-    def update(self, fit: LeastSquares) -> tuple[float, int]:
-        """Add what the residuals show. Returns the share of them gained, and the cells in use."""
+    def update(self, fit: LeastSquares, left: np.ndarray) -> tuple[float, int]:
+        """Move what these residuals show into the entries.
+
+        Returns the share of them that is gained, and the number of cells in use.
+        """
         codes, parent = _values(self.cells, fit)
-        left = fit.weighted(fit.left).astype(np.float32)
-        sums = cell_sums(codes, self.cells.size, parent, fit.weight, left)
+        weighted = fit.weighted(left).astype(np.float32)
+        sums = cell_sums(codes, self.cells.size, parent, fit.weight, weighted)
         squares, ridge = sums[:, :1], _RIDGE * sums[:, 0].sum() / len(codes)
         now = np.zeros((self.cells.size, len(left)))
         if self.terms[0] in fit.terms:
-            now = (
-                np.transpose(self.entries)
-                @ fit.coefficients[[fit.terms.index(t) for t in self.terms]]
-            )
+            at = [fit.terms.index(term) for term in self.terms]
+            now = np.transpose(self.entries) @ fit.coefficients[at]
         steps = (sums[:, 2 : 2 + len(left)] - ridge * now) / (squares + ridge)
-        shares = np.sum(steps**2 * squares, axis=0) / np.einsum("ij,ij->i", left, fit.left)
+        shares = np.sum(steps**2 * squares, axis=0) / (np.sum(weighted * left, axis=1) + 1e-30)
         if shares.max() > WORTH_UPDATING:
+            left -= steps.T[:, codes] * parent
             for entries, own in zip(self.entries, (now + steps).T):
                 entries[:] = own
         return float(shares.max()), int(np.count_nonzero(squares))

@@ -45,8 +45,9 @@ class Tuner:
     def retune(self, fit: LeastSquares, signals: Signals) -> bool:
         """Says whether anything moved. The terms built on it must then be computed anew."""
         moved, fit.further = [], 0
+        left = fit.left.copy() if self.tables else fit.left
         for table in self.tables.values():
-            gained, entries = table.update(fit)
+            gained, entries = table.update(fit, left)
             fit.further += entries
             moved += table.lookups * (gained > tables.WORTH_UPDATING)
         if not moved:
