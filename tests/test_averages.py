@@ -261,6 +261,12 @@ def test_few_treated_clusters_have_few_degrees_of_freedom():
     assert 4 < result.dof.item() < 8
 
 
+def test_where_everyone_complies_the_local_effect_is_the_average():
+    frame = programme(3_000)
+    local = nos.fit(frame.assign(paid=frame.y, d=frame.z), **roles("late"))
+    assert_same(local, nos.fit(frame, **roles("ate")))
+
+
 def test_a_weak_instrument_is_named():
     frame = programme(3_000).assign(z=np.arange(3_000) % 2)
     with pytest.warns(nos.NosWarning, match="weak"):

@@ -110,7 +110,9 @@ class Average(Model):
         rows = self._scores(targets[: self.responses], means, weights, chances, is_in)
         # The means are extrapolated where the weights are capped, and may miss by a whole spread.
         lack = lacking(chances, self.floors) * self._about(arm)
-        expected = means[:, np.where(arm < layout.modelled, arm, 0), np.arange(len(arm))]
+        y = means[0, np.where(arm < layout.modelled, arm, 0), np.arange(len(arm))]
+        # A treatment is judged by the controls alone, since its instrument may well determine it.
+        d = [np.sum(own * chances, axis=0) for own in means[1:]]
         return replace(
             rows,
             outcome=rows.outcome[0] if p == 1 else rows.outcome,
@@ -118,7 +120,7 @@ class Average(Model):
             doubt=self.spread * (lack[1:] + lack[0]),
             arm=arm,
             chances=chances,
-            misses=targets - np.vstack([expected, chances[1:]]),
+            misses=targets - np.vstack([y, *d, chances[1:]]),
         )
 
     @abstractmethod
