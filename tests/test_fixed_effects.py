@@ -124,6 +124,28 @@ def test_an_id_that_nobody_declared_is_absorbed_and_a_count_is_not(levels):
     assert_recovers(result, 1, 0.008)
 
 
+def test_an_amount_with_a_few_common_values_is_no_id():
+    """Absorbing it would discard every row whose amount is its own."""
+    rng, n = np.random.default_rng(8), 100_000
+    common = rng.integers(40, size=n)
+    amount = np.where(common < 12, 500_000 * common, rng.integers(10**7, size=n))
+    d = np.where(common < 12, rng.normal(size=40)[common], 0) / 4 + rng.normal(size=n)
+    frame = {"y": d + rng.normal(size=n), "d": d, "amount": amount}
+    result = nos.fit(frame, y="y", d="d", x="amount", memory=4, seed=1)
+    assert not result.absorbed
+    assert_recovers(result, 1, 0.004)
+
+
+def test_many_matched_pairs_are_counted_as_the_reserve_has_them():
+    rng, school = np.random.default_rng(9), np.arange(80_000) // 2
+    arm = rng.permuted(np.tile([0, 1], (20_000, 1)), axis=1).ravel()[school]
+    y = arm + rng.normal(size=40_000)[school] + rng.normal(size=80_000)
+    frame = pd.DataFrame({"y": y, "d": arm, "school": school, "pair": school // 2})
+    gaps = frame.groupby(["pair", "d"]).y.mean().unstack().diff(axis=1)[1]
+    result = ours(frame, ["pair"], cluster="school", memory=2)
+    assert result.se["d"] == pytest.approx(gaps.sem(), rel=0.03)
+
+
 @pytest.mark.parametrize("memory", [2048, 1])
 def test_a_rows_id_is_refused_by_name(memory):
     frame = panel().assign(receipt=lambda own: [f"r{i}" for i in own.index])

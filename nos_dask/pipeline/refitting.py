@@ -85,11 +85,8 @@ class Workshop:
     def _fit(
         self, reserve: Reserve, learned: CrossFit | None, pool: Executor
     ) -> tuple[Refitted, Refit]:
-        data, controls, repeat = (
-            reserve.data,
-            self.encoder.controls,
-            learned.repeat if learned else 0,
-        )
+        data, controls = reserve.data, self.encoder.controls
+        repeat = learned.repeat if learned else 0
         columns, stacked = dict(enumerate(data.features)), []
         if learned:
             stack, predictions = Stacked.of(learned, len(controls), given(data, self.partition))
@@ -98,24 +95,20 @@ class Workshop:
         rows = Rows(
             columns, reserve.codes, data.weight, cluster, len(data), pool, self.engine.own_threads
         )
-        kinds = [
-            Kind.CATEGORY
-            if own.levels is not None
-            else Kind.ID
-            if j in self.encoder.absorbed
-            else Kind.WHOLE
-            if own.is_whole and self.plan.learning.refit
-            else Kind.NUMBER
-            for j, own in enumerate(controls)
-        ]
+        kinds = list(map(self._kind, range(len(controls))))
         units = self.partition.units(data.rows, data.cluster)
         folds_of = partial(fold_of, self.plan.seed, repeat, units)
         shared = {} if self.shared is None else self.shared.setdefault(self.encoder.absorbed, {})
         refitter = Refitter(rows, kinds, folds_of, self.usable, self.plan.learning.refit, shared)
         found = self.model.refit(refitter, data.targets, len(self.encoder.roles.d))
-        return Refitted(
-            found.formula, found.folds, repeat, stacked, reserve.indexes, len(controls)
-        ), found
+        fit = Refitted(found.formula, found.folds, repeat, stacked, reserve.indexes, len(controls))
+        return fit, found
+
+    def _kind(self, j: int) -> Kind:
+        control = self.encoder.controls[j]
+        if j in self.encoder.absorbed:
+            return Kind.ID if control.levels is None else Kind.CATEGORY
+        return Kind.WHOLE if control.is_whole and self.plan.learning.refit else Kind.NUMBER
 
     def _absorb(self, fits: list[Refitted], reserve: Reserve) -> Absorption:
         if not (self.encoder.absorbed and self.plan.model.absorbs_exactly):
@@ -153,9 +146,12 @@ class Workshop:
         if data.cluster is None:
             return factor
         cluster = np.unique(data.cluster, return_inverse=True)[1]
+        # Levels that hold whole clusters are counted, as the clusters are, within the reserve.
         coarser = sum(
-            free
-            for free, codes in zip(levels.free, reserve.codes)
+            free * len(index) / len(counts)
+            for free, counts, index, codes in zip(
+                levels.free, levels.counts, reserve.indexes, reserve.codes
+            )
             if is_any_constant(codes[None], cluster)
         )
         left = (data.targets - levels.fits[0].predict(given(data, self.partition)))[1:]

@@ -47,10 +47,10 @@ def has_own_effects(
 
 
 def share_with_partners(counts: np.ndarray, table_rows: int) -> float:
-    """At most what share of the table's rows have a level in common, from a sample's counts."""
-    paired = counts[counts > 1].sum()
-    return float(
-        (paired + 3 * np.sqrt(paired + 1) * (counts.sum() < table_rows))
-        * table_rows
-        / counts.sum() ** 2
-    )
+    """At most what share of the table's rows have a level in common, from a sample's counts.
+
+    Levels seen twice tell how often those seen once recur outside the sample (Good-Turing).
+    """
+    rows, (once, twice) = counts.sum(), (np.count_nonzero(counts == k) for k in (1, 2))
+    recurring = 2 * (twice + 3 * np.sqrt(twice + 1)) * max(table_rows / rows - 1, 0)
+    return float(1 - max(once - recurring, 0) / rows)
