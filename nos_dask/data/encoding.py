@@ -329,13 +329,13 @@ def _control(
         fences = shift - 1e-6 * abs(shift), shift + 1e-6 * abs(shift)
         return Control(name, None, shift, scale, fences=fences, is_constant=True), None
     tails = extremes.Tails.of(ordered)
-    codes = extremes.missing_codes(extremes.within(ordered, tails.fences()))[
-        : None if screen else 0
-    ]
+    fences = tails.fences()
+    codes = extremes.missing_codes(extremes.within(ordered, fences)) if screen else ordered[:0]
     if len(codes):
         tails = extremes.Tails.of(ordered[~np.isin(ordered, codes)])
+        fences = tails.fences()
     head = values[:4_000]
-    head = head[(head == head) & ~np.isin(head, codes) & ~extremes.outside(head, tails.fences())]
+    head = head[(head == head) & ~np.isin(head, codes) & ~extremes.outside(head, fences)]
     is_whole = bool(np.all(head == np.rint(head)))
     control = Control(
         name, None, *_shift_and_scale(np.sort(head)), tuple(codes.tolist()), is_whole=is_whole

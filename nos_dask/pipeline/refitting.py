@@ -156,6 +156,5 @@ class Workshop:
         )
         left = (data.targets - levels.fits[0].predict(given(data, self.partition)))[1:]
         between = max(share_between(own, cluster) for own in np.nan_to_num(left))
-        return factor * freedom.between_clusters(
-            cluster.max() + 1, found.between + max(coarser, 1), between
-        )
+        terms = found.between + max(coarser, 1)
+        return freedom.with_clusters(factor, cluster.max() + 1, terms, between)

@@ -54,6 +54,9 @@ def missing_codes(ordered: np.ndarray) -> np.ndarray:
     Learners give missing values an effect of their own, so nothing is lost if a code is a true
     value after all. Several are merged only beside a column that is plainly a measurement.
     """
+    few = min(_FEW_STRAYS, len(ordered) - 1)
+    if ordered[0] != ordered[few] and ordered[-1] != ordered[-1 - few]:  # as in most columns
+        return ordered[:0]
     distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     most = _MOST_CODES if len(distinct) >= 10 + _MOST_CODES else int(len(distinct) > 2)
     for count in range(most, 0, -1):

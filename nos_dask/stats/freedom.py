@@ -27,6 +27,6 @@ def inflation(rows: int, terms: float, categories: Sequence[Category]) -> float:
     return float(factor * max(left, 1) / max(left - terms, 1))
 
 
-def between_clusters(clusters: int, terms: float, share: float) -> float:
-    """For terms that are constant within clusters, if this share of w is so too."""
-    return float(clusters / max(clusters - share * terms, 1))
+def with_clusters(by_rows: float, clusters: int, terms: float, between: float) -> float:
+    """The share of w that varies `between` clusters loses only to `terms` that do so too."""
+    return float((1 - between) * by_rows + between * clusters / max(clusters - terms, 1))
