@@ -231,6 +231,17 @@ def test_propensities_are_calibrated():
     assert_recovers(result, truth("overlap"), 2 * known.oracle()[1])
 
 
+def test_a_skewed_control_gives_no_row_a_wild_weight():
+    rng, n = np.random.default_rng(10), 100_000
+    (a, b), w = np.exp(1.3 * rng.normal(size=(2, n))), rng.normal(size=n)
+    m = expit(0.6 * np.tanh(np.log1p(a) - 1) * (1 + (w > 0)) + 0.5 * np.sin(2 * np.log1p(b)))
+    d = rng.random(n) < m
+    table = {"y": d + np.log1p(a) * (w + np.log1p(b)) + rng.normal(size=n), "d": d}
+    options = {"y": "y", "d": "d", "x": "*", "estimand": "ate", "seed": 0, "memory": 4}
+    result = nos.fit(table | {"a": a, "b": b, "w": w}, **options)
+    assert_recovers(result, 1, 1.5 * np.sqrt(np.mean(1 / (m * (1 - m))) / n))
+
+
 def never_treated(share):
     frame = programme(20_000)
     barred = frame.x2 > frame.x2.quantile(1 - share)

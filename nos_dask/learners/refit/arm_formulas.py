@@ -20,6 +20,15 @@ class Bounded:
         return self.formula.describe() | {"bounds": self.bounds.tolist()}
 
 
+def _tempered(by_fold: np.ndarray, plain: float) -> np.ndarray:
+    """Log odds whose jackknife variance exceeds 1 are shrunk by it.
+
+    Far out in a skewed control they are wild, and would give one row the weight of thousands.
+    """
+    variance = (len(by_fold) - 1) * by_fold.var(axis=0)
+    return plain + (by_fold - plain) / np.maximum(variance, 1)
+
+
 @dataclass(frozen=True)
 class ArmFormulas:
     """The means read further columns from `first` on: the arms' indicators, then the `scores`."""
@@ -27,6 +36,7 @@ class ArmFormulas:
     layout: Layout
     folds: int
     log_odds: list[Formula]  # of each arm against the reference, with a prediction for each fold
+    plain: list[float]  # the same, without the controls
     scores: list[Bounded]  # those that are not constant, from every row and standardised
     means: list[Bounded]  # functions of the controls and the arm, likewise by fold
     first: int
@@ -52,13 +62,17 @@ class ArmFormulas:
             further = {**columns, **dict(enumerate([*flags, *scores], self.first))}
             for out, own in zip(means[:, arm], self.means):
                 np.clip(own.formula.predict(further, codes, rows), *own.bounds[arm], out=out)
-        log_odds = [own.predict(columns, codes, rows) for own in self.log_odds]
+        log_odds = [
+            _tempered(own.predict(columns, codes, rows), plain)
+            for own, plain in zip(self.log_odds, self.plain)
+        ]
         by_fold = np.stack(self.layout.join(list(means), log_odds), axis=1)
         return by_fold.reshape(self.folds * by_fold.shape[1], rows)
 
     def describe(self) -> dict[str, Any]:
         return {
             "log_odds": [own.describe() for own in self.log_odds],
+            "plain_log_odds": self.plain,
             "scores": [own.describe() for own in self.scores],
             "means": [own.describe() for own in self.means],
             "first_arm_column": self.first,

@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from scipy.special import logit
 
 from nos_dask.errors import ConvergenceError
 from nos_dask.learners.refit.arm_formulas import ArmFormulas, Bounded
@@ -94,8 +93,8 @@ class ArmFitter:
         columns = {j: own.astype(np.float32) for j, own in enumerate(further, first)}
         wider = replace(rows, columns=rows.columns | columns)
         means = [self._mean(wider, own, range(first, first + len(others))) for own in responses]
-        log_odds = [own for own, _ in chances]
-        formulas = ArmFormulas(self.layout, self.folds, log_odds, scores, means, first)
+        log_odds, plain = [own for own, _ in chances], list(map(self._plain, others))
+        formulas = ArmFormulas(self.layout, self.folds, log_odds, plain, scores, means, first)
         fitted = self._on_rows(formulas).reshape(self.folds, -1, len(rows))
         remainder = self._remainder(fitted, left_by, means[0].formula if scores else None)
         return Refit(formulas, self.folds, self.layout.arms, 0, remainder)
@@ -117,10 +116,13 @@ class ArmFitter:
         offset = np.full(self.folds, value)
         return Formula(graph.program([graph.one]), offset, np.zeros((1, self.folds)), [])
 
+    def _plain(self, arm: int) -> float:
+        return float(np.log(self.weight[self.arm == arm].sum() / self.weight[self.arm == 0].sum()))
+
     def _log_odds(self, arm: int) -> tuple[Formula, Bounded | None]:
         """Against the reference, by fold and calibrated; and as a score, unless it is constant."""
         among, d = np.isin(self.arm, (0, arm)), 1.0 * (self.arm == arm)
-        constant = self._constant(logit(np.average(d, weights=self.weight * among)))
+        constant = self._constant(self._plain(arm))
         if not self.refitter.kinds:
             return constant, None
         pair = np.flatnonzero(among)
