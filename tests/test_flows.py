@@ -47,6 +47,17 @@ def test_the_flow_matches_python_and_leaves_a_record_and_artifacts(expected, on_
     assert httpx.get(f"{on_server}/artifacts/effects/latest").json()["type"] == "image"
 
 
+def test_average_effects_on_several_outcomes_are_cached_and_recorded():
+    frame = table(2_000).assign(arm=lambda t: np.digitize(t.d1, [-0.5, 0.5]), count=2)
+    frame.to_parquet("arms.parquet")
+    options = {"y": ["y", "d2"], "d": "arm", "x": "x[01]", "estimand": "ate", "reference": "1"}
+    options |= {"along": "x0", "frequency": "count", "seed": 0}
+    first, again = (definitions.analysis(data="arms.parquet", **options) for _ in range(2))
+    assert first["json"] == again["json"] == nos.fit(frame, **options).to_dict()
+    assert {state for stage, state in again["stages"] if stage in STAGES} == {"Cached"}
+    assert nos.load(again["where"])["d2"].curve.index.names == ["treatment", "x0"]
+
+
 def test_each_change_recomputes_exactly_what_depends_on_it(batches_read, monkeypatch):
     first = flow()
     assert first["computed"] == STAGES
