@@ -142,6 +142,13 @@ def test_every_learner_serves_without_the_refit(estimand, learner):
     assert str(nos.load(result.save("run"))) == str(result)
 
 
+def test_the_pilots_allowance_covers_arms_and_the_error_of_their_weights():
+    options = {"y": "y", "d": "d", "x": "x*", "estimand": "ate", "learner": "lasso", "seed": 0}
+    result = nos.fit(design("arms", 8_000, 0).frame, **options, refit=False, r0=3_000)
+    assert_recovers(result, truth("arms"), 0.3)
+    assert result.evidence.allowance.chance(result.evidence.passes[0][0]) > 0
+
+
 def test_a_named_learner_feeds_the_refit():
     result = nos.fit(programme(5_000), **roles("late"), learner="gbm")
     assert_recovers(result, true_effect("late"), 0.15)

@@ -101,7 +101,9 @@ class Allowance:
     @classmethod
     def of(cls, main: Residuals, reduced: Residuals, centres: np.ndarray, how: Reduction) -> Self:
         errors = reduced.error_and_slope(centres[0])[0] - main.error_and_slope(centres[0])[0]
-        gap = np.vstack([errors, reduced.w - main.w]) ** 2 @ main.row_weight
+        # With an e for each coefficient, their mean square counts, as in the moments.
+        errors = np.sqrt(np.mean(np.atleast_2d(errors) ** 2, axis=0))
+        gap = np.vstack([errors, reduced.partners - main.partners]) ** 2 @ main.row_weight
         multiple = shift_multiple(how.factor, how.slowness)
         return cls(
             tally(reduced, centres, meat=False), gap, how.training_rows, how.factor, multiple
