@@ -15,7 +15,7 @@ from nos_dask.errors import (
     StorageError,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that neither `--help` nor reading a record waits for the learners.
 _HOMES = {

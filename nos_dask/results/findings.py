@@ -24,6 +24,8 @@ _ADVICE = {
     "pilot": "Most of the uncertainty comes from the pilot: raise r0, or memory for method full.",
     "nuisances": "Most of the uncertainty comes from the nuisances' error: raise folds, or get "
     "more data.",
+    "refit": "Most of the uncertainty comes from what the nuisances may have missed: add features "
+    "as expressions, or train on more rows by raising memory or r0.",
 }
 
 
@@ -70,11 +72,13 @@ class Findings(Effects):
     @property
     def advice(self) -> str:
         cause = str(self.shares.mean().idxmax())
+        if cause == "pilot" and self.facts.refit_rows:
+            return _ADVICE["refit"]
         return _ADVICE["nuisances" if cause == "pilot" and self.training_rows == self.n else cause]
 
     @property
     def nuisances(self) -> pd.DataFrame:
-        """Each nuisance's learner, and its out-of-fold R2 or log loss."""
+        """Each nuisance's learner, and its R2 or log loss."""
         return pd.DataFrame(self.facts.nuisances).set_index("column")
 
     @property
