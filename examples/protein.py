@@ -18,7 +18,7 @@ import yaml
 import nos_dask as nos
 
 ROLES = {"y": "RMSD", "d": ["F2", "F4"], "x": ["*"]}
-OPTIONS = {"learner": "gbm", "r0": 500, "r": 1000}
+OPTIONS = {"learner": "gbm", "refit": False, "r0": 500, "r": 1000}  # the paper's
 
 
 def prepare(source: Path) -> pd.DataFrame:

@@ -114,7 +114,7 @@ def test_a_type_checker_accepts_good_calls_and_rejects_bad_ones():
         "nos.table({'all': nos.load('run')}, format='latex').upper()",
         "nos.compare('demo', seeds=range(3), refit=False).plot().figure()",
     ]
-    bad = ["clusters='c'", "method='fast'", "r='many'", "y=['a']", "format='xlsx'"]
+    bad = ["clusters='c'", "method='fast'", "r='many'", "y=1", "format='xlsx'"]
     bad = [*(f"nos.fit('t', {keyword})" for keyword in bad), "nos.fit('t').coeff", "nos.fitt"]
     Path("use.py").write_text("\n".join(["import nos_dask as nos", *good, *bad]))
     line = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--no-site-packages", "use.py"]
