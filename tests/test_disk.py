@@ -121,6 +121,8 @@ def test_a_read_only_install(home, cause, with_mounts):
     package = Path(nos.__file__).parent
     mounts = f"mount --bind -o ro '{package}' '{package}' && mount -t tmpfs -o {home} none user"
     user = {"HOME": os.path.abspath("user"), "PATH": os.environ["PATH"], "DO_NOT_TRACK": "1"}
+    # These choose the BLAS kernel, and so how the refit's sums are rounded.
+    user |= {name: own for name, own in os.environ.items() if name.startswith("OPENBLAS")}
     line = servers.command("nos-dask", *RUN[:-1], "--out", "run")
     refusal = error_line(with_mounts(mounts, line, env=user))
     assert "NOS_DASK_HOME" in refusal
