@@ -274,13 +274,13 @@ class Basis:
     def _trim(self, group: Group, judge: Judge) -> None:
         # Without its parts, a group would have to imitate them.
         is_part = any(set(group.axes) < set(other.axes) for other in self.active)
+        held = {*self.fixed, *(t for own in self.families.values() for t in own.members)}
         while group.depth > max(is_part, group.settled):
             outer = list(group.shell(group.depth - 1))
-            both = [*outer, *group.shell(group.depth - 2)] if group.depth > 1 else outer
-            inner = both[len(outer) :] or outer
-            if any(judge(own, group.between).strength > 1 for own in (outer, inner, both)):
+            inner = list(group.shell(group.depth - 2)) if group.depth > 1 else []
+            blocks = [outer, inner, outer + inner] if inner else [outer]
+            if any(judge(own, group.between).strength > 1 for own in blocks):
                 return
             group.depth -= 1
-            held = {*self.fixed, *(t for own in self.families.values() for t in own.members)}
             if gone := [term for term in outer if term not in held]:
                 judge.drop(gone)
